@@ -1,0 +1,9 @@
+beam_size: 10
+penalty: 0.0  # a bonus for each token
+ctc_weight: 0.0
+
+# A hypothesis may hold maxlenratio tokens per encoder frame, plus maxlen_margin.
+# End detection stops the search long before that.
+maxlenratio: 1.0
+maxlen_margin: 20
+end_detect: true

@@ -1,0 +1,43 @@
+# ASR or ST for up to some tens of hours. It trains on a CPU. Each recipe adds its task's model_conf.
+
+encoder: dropdim_transformer
+encoder_conf:
+  input_layer: conv2d
+  output_size: 96
+  attention_heads: 4
+  linear_units: 384
+  num_blocks: 4
+  dropout_rate: 0.1
+  attention_dropout_rate: 0.0
+  normalize_before: true
+
+decoder: dropdim_transformer
+decoder_conf:
+  attention_heads: 4
+  linear_units: 384
+  num_blocks: 2
+  dropout_rate: 0.1
+  self_attention_dropout_rate: 0.0
+  src_attention_dropout_rate: 0.0
+
+model_conf:
+  lsm_weight: 0.0
+
+init: xavier_uniform
+scaled_embed_init: true
+num_workers: 0
+batch_type: length
+batch_bins: 5000
+max_epoch: 20
+grad_clip: 5.0
+optim: adam
+optim_conf:
+  lr: 0.003
+  betas: [0.9, 0.98]
+  fused: true
+scheduler: warmuplr
+scheduler_conf:
+  warmup_steps: 500
+
+best_model_criterion: [[valid, acc, max]]
+keep_nbest_models: 5

@@ -1,0 +1,9 @@
+# ASR on your own data, with a small model.
+train_config: conf/train/small_speech.yaml
+inference_config: conf/decode/asr.yaml
+feats_type: fbank
+nbpe: 500
+train:
+  model_conf: {ctc_weight: 0.3}
+inference:
+  ctc_weight: 0.3

@@ -1,0 +1,3 @@
+# ASR on MuST-C, at the DropDim paper's size.
+train_config: conf/train/paper_asr.yaml
+inference_config: conf/decode/asr.yaml

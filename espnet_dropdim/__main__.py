@@ -1,0 +1,4 @@
+from espnet_dropdim.cli import main
+
+if __name__ == "__main__":
+    main()

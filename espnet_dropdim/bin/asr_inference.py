@@ -1,0 +1,15 @@
+"""Drop-in for `espnet2.bin.asr_inference`."""
+
+from collections.abc import Sequence
+
+from espnet_dropdim.decoding.inference import decode
+from espnet_dropdim.errors import exit_on_error
+
+
+@exit_on_error()
+def main(cmd: Sequence[str] | None = None) -> None:
+    decode("asr", cmd)
+
+
+if __name__ == "__main__":
+    main()

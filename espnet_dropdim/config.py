@@ -1,0 +1,106 @@
+"""YAML settings: where the shipped ones are, and how they are read, overlaid and compared."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from espnet_dropdim.errors import UserError
+from espnet_dropdim.files import read_lines
+
+Config = dict[str, Any]
+
+_PACKAGE = Path(__file__).resolve().parent
+SHARE = _PACKAGE / "share" if (_PACKAGE / "share").is_dir() else _PACKAGE.parent
+"""The folder that holds conf/ and egs2/: inside the package when installed, else the checkout."""
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads `1e-3` as a number, and refuses a repeated key, whose first value would be lost."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value]
+        for position, (key, _) in enumerate(node.value):
+            if key.value in keys[:position]:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
+
+
+def _parse(text: str, where: object) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UserError(f"{where}:{line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{where}: not valid YAML: {error}") from None
+
+
+def read_yaml(path: Path) -> Config:
+    # YAML would end a line, and so a comment, at each of these characters.
+    lines = (re.sub("[\r\x85\u2028\u2029]", " ", line) for line in read_lines(path))
+    config = _parse("\n".join(lines), path)
+    if not isinstance(config, dict):
+        raise UserError(f"{path}: expected `key: value` lines")
+    return config
+
+
+def merge(base: Mapping[str, Any], overlay: Mapping[str, Any]) -> Config:
+    """Overlay nested settings. A noise of another `type` replaces the old one whole."""
+    merged = dict(base)
+    for key, value in overlay.items():
+        old = merged.get(key)
+        if isinstance(old, dict) and isinstance(value, dict) and value.get("type") in (None, old.get("type")):
+            value = merge(old, value)
+        merged[key] = value
+    return merged
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> Config:
+    """Nested settings as `a.b.c: value`."""
+    flat: Config = {}
+    for key, value in config.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """(old, new) for each dotted key whose value differs."""
+    old, new = flatten(old), flatten(new)
+    return {key: (old.get(key), new.get(key)) for key in sorted({*old, *new}) if old.get(key) != new.get(key)}
+
+
+def parse_flags(flags: str, option: str) -> Config:
+    """ESPnet's command-line spelling, `--max_epoch 3 --optim_conf lr=1e-3`, as an overlay."""
+    try:
+        words = shlex.split(flags)
+    except ValueError as error:
+        raise UserError(f"{option}: {error}") from None
+    groups: list[list[str]] = []
+    for word in words:
+        if word.startswith("--"):
+            groups.append(word[2:].split("=", 1))
+        elif groups:
+            groups[-1].append(word)
+        else:
+            raise UserError(f"{option}: expected flags such as '--max_epoch 3', but it starts with {word!r}")
+    overlay: Config = {}
+    for name, *values in groups:
+        if not values:
+            raise UserError(f"{option}: --{name} needs a value")
+        path = [name.replace("-", "_")]
+        if name.endswith("conf") and "=" in values[0]:
+            inner, values[0] = values[0].split("=", 1)
+            path += inner.split(".")
+        parsed = [_parse(value, option) for value in values]
+        value = parsed[0] if len(parsed) == 1 else parsed
+        for key in reversed(path):
+            value = {key: value}
+        overlay = merge(overlay, value)
+    return overlay

@@ -1,0 +1,19 @@
+"""One reader per corpus, all giving the same utterance records."""
+
+from espnet_dropdim.corpora.an4 import AN4
+from espnet_dropdim.corpora.custom import CUSTOM
+from espnet_dropdim.corpora.demo import DEMO
+from espnet_dropdim.corpora.libri_trans import LIBRI_TRANS
+from espnet_dropdim.corpora.mboshi import MBOSHI
+from espnet_dropdim.corpora.multi30k import MULTI30K
+from espnet_dropdim.corpora.must_c import MUST_C
+
+CORPORA = {
+    "an4": AN4,
+    "demo": DEMO,
+    "libri_trans": LIBRI_TRANS,
+    "mboshi": MBOSHI,
+    "multi30k": MULTI30K,
+    "must_c": MUST_C,
+    "custom": CUSTOM,
+}

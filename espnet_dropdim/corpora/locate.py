@@ -1,0 +1,118 @@
+"""From the path that a user gives to a corpus's top folder: searching, unpacking and downloading."""
+
+import http.client
+import shutil
+import tarfile
+import urllib.request
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from tqdm.utils import CallbackIOWrapper
+
+from espnet_dropdim.corpora.records import Corpus, Download
+from espnet_dropdim.errors import UserError
+from espnet_dropdim.files import digest, read_lines
+from espnet_dropdim.progress import log, progress_bar
+
+_ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+
+
+def is_archive(path: Path) -> bool:
+    return path.is_file() and path.name.lower().endswith(_ARCHIVE_SUFFIXES)
+
+
+def find_root(corpus: Corpus, path: Path, src: str, tgt: str) -> Path | None:
+    """The corpus's top folder, at `path` or up to two levels below it."""
+    if is_archive(path):
+        return None
+    if not corpus.marker:  # an archive's single top folder is no set
+        entries = [entry for entry in path.glob("[!._]*") if path.is_dir()]
+        return entries[0] if len(entries) == 1 and entries[0].is_dir() else path
+    folders = [path] if path.is_dir() else []
+    for _ in range(3):
+        roots = [folder for folder in folders if any(folder.glob(corpus.marker.format(src=src, tgt=tgt)))]
+        if len(roots) > 1:
+            raise UserError(f"{path} holds several copies of the corpus; give one of: {', '.join(map(str, roots))}")
+        if roots:
+            return roots[0]
+        folders = sorted(child for folder in folders for child in folder.glob("*/") if child.is_dir())
+    return None
+
+
+def find_archives(corpus: Corpus, path: Path, src: str, tgt: str) -> list[Path]:
+    """The archive `path`, or the corpus's archives in the folder `path`. One of several brings the others."""
+    if path.is_file():
+        if not is_archive(path):
+            return []
+        if path.name not in corpus.archives:
+            return [path]
+        path = path.parent
+    archives = []
+    for pattern in corpus.archives:
+        found = sorted(path.glob(pattern.format(src=src, tgt=tgt)))
+        if len(found) > 1:
+            raise UserError(f"{path} holds several archives of the corpus; give one of: {', '.join(map(str, found))}")
+        archives += found
+    if archives and len(archives) < len(corpus.archives):
+        raise UserError(f"{path} must hold all of: {', '.join(corpus.archives)}")
+    return archives
+
+
+def unpack(archives: Sequence[Path], folder: Path) -> None:
+    """Nothing is written outside `folder`: an archive with such a member or link is refused."""
+    needed, free = sum(archive.stat().st_size for archive in archives), shutil.disk_usage(folder).free
+    if needed > free:
+        raise UserError(
+            f"unpacking needs over {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free in {folder.parent}"
+        )
+    for archive in archives:
+        log.info("unpacking %s", archive)
+        try:
+            with progress_bar("unpacking", archive.stat().st_size, "B") as bar:
+                if archive.suffix.lower() == ".zip":
+                    with zipfile.ZipFile(archive) as zipped:
+                        for member in zipped.infolist():
+                            if member.filename.startswith("/") or ".." in Path(member.filename).parts:
+                                raise zipfile.BadZipFile(f"{member.filename!r} would be outside the destination")
+                            zipped.extract(member, folder)
+                            bar.update(member.compress_size)
+                else:
+                    with archive.open("rb") as file:
+                        _untar(CallbackIOWrapper(bar.update, file, "read"), folder)
+        except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
+            raise UserError(f"{archive}: is damaged or unsafe, so it was not unpacked: {error}") from None
+
+
+def _untar(file: CallbackIOWrapper, folder: Path) -> None:
+    if not hasattr(tarfile, "data_filter"):
+        raise UserError("this Python cannot unpack a tar file safely; unpack it with `tar xf` and give the folder")
+    with tarfile.open(fileobj=file) as tar:
+        for member in tar:
+            tar.extract(member, folder, filter="data")
+        while tar.fileobj.read(2**20):  # gzip's own checksum comes at the very end
+            pass
+
+
+def text_checksum(root: Path, patterns: Sequence[str]) -> str:
+    return digest([read_lines(path) for pattern in patterns for path in sorted(root.glob(pattern))])
+
+
+def download(source: Download, folder: Path) -> None:
+    """Fetch, unpack and verify a corpus."""
+    archive = folder / "download.tar.gz"
+    log.info("downloading %s", source.url)
+    try:
+        with urllib.request.urlopen(source.url, timeout=60) as response, archive.open("wb") as file:
+            with progress_bar("downloading", response.length, "B") as bar:
+                shutil.copyfileobj(CallbackIOWrapper(bar.update, response, "read"), file)
+    except (OSError, http.client.HTTPException) as error:
+        raise UserError(f"cannot download {source.url}: {error}. Fetch it elsewhere and give it as --corpus") from None
+    unpack([archive], folder)
+    archive.unlink()
+    if not any(text_checksum(top, source.files) == source.sha256 for top in folder.iterdir()):
+        raise UserError(
+            f"the text in {source.url} does not have the expected checksum, so it was discarded. "
+            "To use it all the same, fetch it yourself and give it as --corpus"
+        )

@@ -1,0 +1,20 @@
+"""Noise kinds and schedules. This package imports torch alone."""
+
+from espnet_dropdim.dropout.attention import AttentionNoise, DropAttention, DropHead
+from espnet_dropdim.dropout.base import Noise, set_progress
+from espnet_dropdim.dropout.kinds import Bernoulli, DropDimRandom, DropDimSpan
+from espnet_dropdim.dropout.spec import ATTENTION_KINDS, KINDS, build_noise
+
+__all__ = [
+    "ATTENTION_KINDS",
+    "KINDS",
+    "AttentionNoise",
+    "Bernoulli",
+    "DropAttention",
+    "DropDimRandom",
+    "DropDimSpan",
+    "DropHead",
+    "Noise",
+    "build_noise",
+    "set_progress",
+]

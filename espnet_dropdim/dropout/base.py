@@ -1,0 +1,56 @@
+"""What every noise shares: a schedule, and checked settings."""
+
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+
+from torch import nn
+
+from espnet_dropdim.errors import UserError, check_names
+
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "constant": lambda t: 1.0,
+    "linear": lambda t: t,
+    "exponential": lambda t: 2**t - 1,
+    "sigmoid": lambda t: 0.5 + 0.5 * math.tanh(5 * (t - 0.5)) / math.tanh(2.5),  # logistic, from (0, 0) to (1, 1)
+}
+
+
+class Noise(nn.Module):
+    """A noise has no parameters or buffers, so it leaves a checkpoint's keys as they are."""
+
+    def __init__(self, schedule: str = "constant") -> None:
+        super().__init__()
+        check_names([schedule], SCHEDULES, "schedule")
+        self.schedule = schedule
+        self.progress = 1.0
+
+    @property
+    def strength(self) -> float:
+        """The share of the full rate or span that applies now; 0 in eval."""
+        return SCHEDULES[self.schedule](self.progress) if self.training else 0.0
+
+    def check_width(self, width: int) -> None:
+        """Refuse settings that do not fit vectors of this size."""
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{k}={v}" for k, v in vars(self).items() if k[0] != "_" and k not in ("training", "progress"))
+
+
+def set_progress(model: nn.Module, progress: float) -> None:
+    """Tell every schedule how far training is, from 0 to 1. Past 1 the last value holds."""
+    for module in model.modules():
+        if isinstance(module, Noise):
+            module.progress = min(progress, 1.0)
+
+
+def checked_rate(rate: object, name: str = "rate") -> float:
+    if isinstance(rate, bool) or not isinstance(rate, Real) or not 0 <= float(rate) < 1:
+        raise UserError(f"{name} must be a number in [0, 1), the share that is dropped, not {rate!r}")
+    return float(rate)
+
+
+def checked_count(count: object, name: str, least: int) -> int:
+    if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < least:
+        raise UserError(f"{name} must be a whole number, {least} or more, not {count!r}")
+    return int(count)

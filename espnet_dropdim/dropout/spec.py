@@ -1,0 +1,39 @@
+"""From a YAML entry such as `{type: dropdim_span, max_span: 30}` to a module."""
+
+import contextlib
+import inspect
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from espnet_dropdim.dropout.attention import AttentionNoise, DropAttention, DropHead
+from espnet_dropdim.dropout.base import Noise
+from espnet_dropdim.dropout.kinds import Bernoulli, DropDimRandom, DropDimSpan
+from espnet_dropdim.errors import UserError, check_names
+
+KINDS: dict[str, type[Noise]] = {"dropdim_random": DropDimRandom, "dropdim_span": DropDimSpan, "bernoulli": Bernoulli}
+ATTENTION_KINDS: dict[str, type[AttentionNoise]] = {"dropattention": DropAttention, "drophead": DropHead}
+
+N = TypeVar("N", bound=Noise)
+
+
+def build_noise(spec: Any, kinds: Mapping[str, type[N]], site: str, width: int) -> N:
+    """Build one of `kinds` for vectors of size `width`. `site` is the YAML key, for messages."""
+    try:
+        if not isinstance(spec, Mapping) or "type" not in spec:
+            raise UserError(f"expected {{type: KIND, …}} with a kind out of {', '.join(kinds)}, not {spec!r}")
+        options = dict(spec)
+        name = options.pop("type")
+        check_names([name], kinds, "type")
+        parameters = inspect.signature(kinds[name]).parameters
+        check_names(options, parameters, f"{name} key")
+        for key, parameter in parameters.items():
+            if parameter.default is parameter.empty and key not in options:
+                raise UserError(f"{name} needs the key {key!r}")
+        if isinstance(options.get("rate"), str):  # ESPnet's YAML reader leaves 1e-2 as text
+            with contextlib.suppress(ValueError):
+                options["rate"] = float(options["rate"])
+        noise = kinds[name](**options)
+        noise.check_width(width)
+    except UserError as error:
+        raise UserError(f"{site}: {error}") from None
+    return noise

@@ -1,0 +1,70 @@
+"""A trained model, loaded: the one way in for everything that uses one."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from espnet_dropdim import compat
+from espnet_dropdim.config import read_yaml
+from espnet_dropdim.plugin import ESPNET_TASKS
+from espnet_dropdim.tasks import Task
+from espnet_dropdim.weights import load_strictly
+
+
+def load_network(espnet_task: Any, config: Path, weights: Path) -> tuple[Any, argparse.Namespace]:
+    """The network in eval mode, and its training settings. Every weight must be in the file."""
+    args = argparse.Namespace(**read_yaml(config) | {"init": None})
+    network = espnet_task.build_model(args)
+    load_strictly(network, weights)
+    return network.eval(), args
+
+
+@dataclass
+class Model:
+    task: Task
+    network: Any
+    args: argparse.Namespace
+
+    @classmethod
+    def load(cls, task: Task, config: Path, weights: Path, device: str = "cpu", dtype: str = "float32") -> "Model":
+        network, args = load_network(ESPNET_TASKS[task.name], config, weights)
+        return cls(task, network.to(device, getattr(torch, dtype)), args)
+
+    @property
+    def ctc(self) -> Any:
+        """The CTC layer over the output tokens, where one was trained."""
+        return getattr(self.network, self.task.ctc_layer, None)
+
+    @property
+    def _ignores_padding(self) -> bool:
+        """Whether an input is encoded in a padded batch as it is alone."""
+        extras = ["preencoder", "postencoder", "hier_encoder", *(["frontend"] if self.task.speech else [])]
+        plain = all(getattr(self.network, name, None) is None for name in extras)
+        return plain and getattr(self.network.encoder, "ignores_padding", False)
+
+    def _widened(self, x: Tensor) -> Tensor:
+        """Repeat the end of a clip that is too short for the encoder's subsampling."""
+        frontend = self.network.frontend
+        frames = compat.check_short_utt(getattr(self.network.encoder, "embed", None), 0)[1]
+        missing = frames * getattr(frontend, "hop_length", 1) - len(x)
+        if not self.task.speech or missing <= 0:
+            return x
+        return torch.cat([x, (x[-1:] if len(x) else x.new_zeros(1, *x.shape[1:])).expand(missing, *x.shape[1:])])
+
+    @torch.no_grad()
+    def encode(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The encoder's output (time, dim) for each input, the same whatever else is in the batch."""
+        if len(inputs) > 1 and not self._ignores_padding:
+            return [self.encode([x])[0] for x in inputs]
+        device = next(self.network.parameters()).device
+        inputs = [self._widened(x) for x in inputs]
+        padded = pad_sequence(inputs, batch_first=True, padding_value=0 if self.task.speech else -1)  # a copy
+        output, lengths = self.network.encode(padded.to(device), torch.tensor([len(x) for x in inputs], device=device))
+        output = output[0] if isinstance(output, tuple) else output  # with intermediate CTC
+        return [row[:length] for row, length in zip(output, lengths.tolist(), strict=True)]

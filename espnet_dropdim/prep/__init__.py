@@ -1,0 +1,1 @@
+"""Text, features and subwords, and the Kaldi folders that hold them."""

@@ -1,0 +1,1 @@
+"""The stages from a corpus to a score, written once for all tasks."""

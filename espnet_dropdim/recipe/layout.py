@@ -1,0 +1,66 @@
+"""Where a run's data lies in the work folder. Tasks share a folder wherever they share its settings."""
+
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from espnet_dropdim.corpora import CORPORA
+from espnet_dropdim.files import digest, read_json
+from espnet_dropdim.prep.text import SOURCE_CASE, TARGET_CASE
+from espnet_dropdim.recipe.plan import Run
+
+SPLITS = ("train", "valid")
+
+
+class Layout:
+    def __init__(self, run: Run) -> None:
+        data = run.data
+        self.run = run
+        self.corpus = CORPORA[run.corpus_name]
+        self.suffix = f".{data.src_lang}-{data.tgt_lang}" if self.corpus.language_pairs else ""
+        self.record_folder = Path("data/local", f"corpus{self.suffix}")
+        self.tokens = Path("data/token_list", f"bpe{data.nbpe}{self.suffix}")
+        self.filtered = Path("dump", f"{run.task.name}_{digest(asdict(data))[:6]}{self.suffix}")
+        self.source_text = f"text.{SOURCE_CASE}.{data.src_lang}"
+        self.translation_text = f"text.{TARGET_CASE}.{data.tgt_lang}"
+        self.output_text = self.translation_text if run.task.translates else self.source_text
+
+    def read_record(self) -> Any:
+        """What stage 1 found, or None."""
+        return read_json(self.record_folder / "corpus.json")
+
+    @cached_property
+    def sets(self) -> list[str]:
+        """Training, validation, then the test sets. Known once stage 1 has run."""
+        return self.read_record()["sets"]
+
+    @property
+    def training_set(self) -> str:
+        """With speed perturbation, the perturbed one."""
+        factors = self.run.data.speed_perturb_factors
+        if factors == (1.0,) or not self.run.task.speech:
+            return self.sets[0]
+        return f"{self.sets[0]}_sp" + ("" if factors == (0.9, 1.0, 1.1) else "_".join(f"{f:g}" for f in factors))
+
+    @property
+    def scored_sets(self) -> list[str]:
+        return self.sets[1:]
+
+    @property
+    def stats(self) -> Path:
+        return self.filtered.with_name(f"{self.filtered.name}_stats{digest(self.ctc_input_layer)[:4]}")
+
+    @property
+    def ctc_input_layer(self) -> str | None:
+        """The subsampling that a CTC loss sits on, where there is one: it bounds a target's length."""
+        config, task = self.run.config, self.run.task
+        weight = config.get("model_conf", {}).get(task.ctc_weight, 0.5 if task.name == "asr" else 0)
+        return config.get("encoder_conf", {}).get("input_layer", "conv2d") if task.speech and weight else None
+
+    def features(self, name: str) -> Path:
+        return Path("dump", self.run.data.feats_type, name)
+
+    def model_input(self, name: str) -> Path:
+        """The table that the model reads for a set."""
+        return self.features(name) / "feats.scp" if self.run.task.speech else Path("data", name, self.source_text)

@@ -1,0 +1,1 @@
+"""BLEU, WER and chrF."""

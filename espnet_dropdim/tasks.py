@@ -1,0 +1,28 @@
+"""What differs between ASR, MT and ST. Everything else is written once against this table."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    speech: bool  # whether the input is speech, rather than the transcript
+    translates: bool  # whether the output is the translation, rather than the transcript
+    metric: str  # the paper's figure
+    ctc_layer: str  # the model's attribute that holds a CTC layer over the output tokens
+    ctc_weight: str  # that layer's weight in model_conf
+
+    @property
+    def input_name(self) -> str:
+        """ESPnet's name for the input in a batch."""
+        return "speech" if self.speech else "src_text"
+
+
+TASKS = {
+    task.name: task
+    for task in (
+        Task("asr", speech=True, translates=False, metric="wer", ctc_layer="ctc", ctc_weight="ctc_weight"),
+        Task("mt", speech=False, translates=True, metric="bleu", ctc_layer="ctc", ctc_weight="ctc_weight"),
+        Task("st", speech=True, translates=True, metric="bleu", ctc_layer="st_ctc", ctc_weight="st_mtlalpha"),
+    )
+}

@@ -1,0 +1,74 @@
+"""The options that our trainer adds, those that it lacks, and those that a resumed run may change."""
+
+import argparse
+import importlib.util
+import json
+from typing import Any
+
+from espnet2.utils.types import str2bool
+
+from espnet_dropdim.config import Config
+from espnet_dropdim.errors import Problems
+from espnet_dropdim.training.precision import PRECISIONS
+
+UNSUPPORTED = (
+    "create_graph_in_tensorboard",
+    "ddp_comm_hook",
+    "dist_launcher",
+    "grad_noise",
+    "nbest_averaging_interval",
+    "no_forward_run",
+    "num_att_plot",
+    "sharded_ddp",
+    "use_adapter",
+    "use_deepspeed",
+    "use_wandb",
+)
+
+# Changing one of these does not change what an epoch learns.
+FREE_ON_RESUME = {
+    *("config", "output_dir", "resume", "version", "max_epoch", "patience"),
+    *("log_level", "log_interval", "use_matplotlib", "use_tensorboard", "detect_anomaly"),
+    *("ngpu", "num_workers", "max_cache_size", "max_cache_fd", "valid_max_cache_size"),
+    *("dist_master_port", "multiprocessing_distributed"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("espnet_dropdim")
+    group.add_argument("--precision", choices=PRECISIONS, default="auto", help="auto picks the device's fastest")
+    group.add_argument(
+        "--scaled_embed_init",
+        type=str2bool,
+        default=False,
+        help="Draw embeddings with deviation 1/sqrt(dim) instead of ESPnet's 1, which short runs learn much faster from",
+    )
+    group.add_argument("--init_encoder", help="A model file whose encoder, all of it, is this one's start")
+    parser.set_defaults(num_att_plot=0, use_tensorboard=False)
+
+
+def check_options(args: argparse.Namespace) -> None:
+    problems = Problems()
+    for name in UNSUPPORTED:
+        if getattr(args, name, None):
+            problems.add(name, "espnet_dropdim's trainer lacks this option; leave it out")
+    if args.ngpu > 1 or (args.dist_world_size or 1) > 1:
+        problems.add("ngpu, dist_world_size", "espnet_dropdim's trainer runs on one device; use --ngpu 0 or 1")
+    if args.train_dtype == "float16":
+        problems.add("train_dtype", "float16 weights do not train; use --precision float16")
+    if args.use_tensorboard and not importlib.util.find_spec("tensorboard"):
+        problems.add("use_tensorboard", "needs `pip install tensorboard`")
+    for name in ("max_epoch", "accum_grad", "batch_size"):
+        if getattr(args, name) < 1:
+            problems.add(name, f"must be 1 or more, not {getattr(args, name)}")
+    if min(args.keep_nbest_models, default=0) < 1:
+        problems.add("keep_nbest_models", "must be 1 or more")
+    if not 0 <= args.model_conf.get("lsm_weight", 0) < 1:
+        problems.add("model_conf.lsm_weight", f"must be in [0, 1), not {args.model_conf['lsm_weight']}")
+    problems.raise_any()
+
+
+def fixed_settings(args: argparse.Namespace) -> Config:
+    """The settings that a resumed run must share with its checkpoint, as plain data."""
+    settings: dict[str, Any] = {key: value for key, value in vars(args).items() if key not in FREE_ON_RESUME}
+    return json.loads(json.dumps(settings, default=str))

@@ -1,0 +1,155 @@
+"""The class behind `Task.trainer`: epochs, resuming, reporting and checkpoints."""
+
+import argparse
+import logging
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from espnet2.schedulers.abs_scheduler import AbsEpochStepScheduler, AbsValEpochStepScheduler
+from espnet2.torch_utils.set_all_random_seed import set_all_random_seed
+from espnet2.train.reporter import Reporter
+from tqdm import tqdm
+
+from espnet_dropdim import compat
+from espnet_dropdim.dropout import set_progress
+from espnet_dropdim.progress import log
+from espnet_dropdim.training import checkpoints, options
+from espnet_dropdim.training.loop import Loop
+from espnet_dropdim.weights import load_tensors
+
+SECONDS_BETWEEN_PLOTS = 120
+
+
+def derive_seed(*numbers: int) -> int:
+    """A seed for one use. With ESPnet's `seed + epoch`, seed 2's first epoch is seed 1's second."""
+    return int(np.random.SeedSequence(numbers).generate_state(1)[0] >> 1)
+
+
+class Trainer:
+    def __init__(self, model: Any, optimizer: Any, scheduler: Any, args: argparse.Namespace) -> None:
+        self.args = args
+        self.folder = Path(args.output_dir)
+        self.loop = Loop(model, optimizer, scheduler, args)
+        self.reporter = Reporter()
+        self.horizon: int = args.max_epoch  # of the noise schedules; it stays when a run is extended
+
+    # The three methods that ESPnet's tasks call.
+
+    add_arguments = staticmethod(options.add_arguments)
+
+    @staticmethod
+    def build_options(args: argparse.Namespace) -> argparse.Namespace:
+        return args
+
+    @classmethod
+    def run(
+        cls,
+        model: Any,
+        optimizers: Sequence[Any],
+        schedulers: Sequence[Any],
+        train_iter_factory: Any,
+        valid_iter_factory: Any,
+        trainer_options: argparse.Namespace,
+        **_: Any,
+    ) -> None:
+        cls(model, optimizers[0], schedulers[0], trainer_options).fit(train_iter_factory, valid_iter_factory)
+
+    def fit(self, train: Any, valid: Any) -> None:
+        args, reporter = self.args, self.reporter
+        if (self.folder / "checkpoint.pth").exists():
+            self._resume()
+        size = sum(parameter.numel() for parameter in self.loop.parameters)
+        log.info("%.2f M parameters on %s in %s", size / 1e6, self.loop.device, str(self.loop.dtype).split(".")[1])
+        first, started = reporter.get_epoch() + 1, time.monotonic()
+        plotted = started
+        for epoch in range(first, args.max_epoch + 1):
+            if self._out_of_patience():
+                log.info("stopping early: no improvement for more than %d epochs", args.patience)
+                break
+            title = f"epoch {epoch}/{args.max_epoch}"
+            self._run_epoch(epoch, title, train, valid)
+            self._save()
+            left = (time.monotonic() - started) / (epoch - first + 1) * (args.max_epoch - epoch)
+            log.info("%s: %s; %s left", title, self._summary(), tqdm.format_interval(left))
+            if time.monotonic() - plotted > SECONDS_BETWEEN_PLOTS:
+                self._plot()
+                plotted = time.monotonic()
+        self._plot()
+        checkpoints.write_averages(self.folder, reporter, args.best_model_criterion, args.keep_nbest_models)
+
+    def _run_epoch(self, epoch: int, title: str, train: Any, valid: Any) -> None:
+        set_all_random_seed(derive_seed(self.args.seed, epoch))
+        set_progress(self.loop.model, epoch / self.horizon)
+        self.reporter.set_epoch(epoch)
+        with self.reporter.observe("train") as report:
+            report.register(self.loop.train(train.build_iter(epoch), title))
+        with self.reporter.observe("valid") as report:
+            report.register(self.loop.validate(valid.build_iter(epoch)))
+        logging.info(self.reporter.log_message())
+        scheduler = self.loop.scheduler
+        if isinstance(scheduler, AbsValEpochStepScheduler):
+            scheduler.step(float(self.reporter.get_value(*self.args.val_scheduler_criterion)))
+        elif isinstance(scheduler, AbsEpochStepScheduler):
+            scheduler.step()
+        if self.args.use_tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            for phase in ("train", "valid"):
+                with SummaryWriter(self.folder / "tensorboard" / phase) as writer:
+                    self.reporter.tensorboard_add_scalar(writer, key1=phase)
+
+    def _summary(self) -> str:
+        stats = self.reporter.stats[self.reporter.get_epoch()]
+        shown = [("train", "loss"), ("valid", "loss"), ("valid", "acc")]
+        text = ", ".join(f"{phase} {key} {stats[phase][key]:.3f}" for phase, key in shown if key in stats[phase])
+        if skipped := stats["train"].get("skipped"):
+            text += f", {skipped:.0f} updates skipped as not finite"
+        return text + ("" if math.isfinite(stats["valid"]["loss"]) else " (this epoch will not be used)")
+
+    def _out_of_patience(self) -> bool:
+        if self.args.patience is None:
+            return False
+        ranked = checkpoints.ranked_epochs(self.reporter, *self.args.early_stopping_criterion)
+        return self.reporter.get_epoch() - (ranked[0] if ranked else 0) > self.args.patience
+
+    def _plot(self) -> None:
+        if self.args.use_matplotlib:
+            self.reporter.matplotlib_plot(self.folder / "images")
+
+    def _save(self) -> None:
+        """The epoch's weights go first, so a checkpoint never names an epoch whose file is missing."""
+        loop, weights = self.loop, self.loop.model.state_dict()
+        checkpoints.save(weights, self.folder / f"{self.reporter.get_epoch()}epoch.pth")
+        state = {
+            "format": checkpoints.FORMAT,
+            "settings": options.fixed_settings(self.args),
+            "horizon": self.horizon,
+            "model": weights,
+            "reporter": compat.reporter_state(self.reporter),
+            "optimizers": [loop.optimizer.state_dict()],
+            "schedulers": [loop.scheduler and loop.scheduler.state_dict()],
+            "scaler": loop.scaler.state_dict() or None,
+        }
+        checkpoints.save(state, self.folder / "checkpoint.pth")
+        self._prune()
+
+    def _prune(self) -> None:
+        nbest = max(self.args.keep_nbest_models)
+        checkpoints.link_and_prune(self.folder, self.reporter, self.args.best_model_criterion, nbest)
+
+    def _resume(self) -> None:
+        loop, state = self.loop, load_tensors(self.folder / "checkpoint.pth")
+        self.horizon = state["horizon"]
+        self.reporter.load_state_dict(state["reporter"])
+        loop.model.load_state_dict(state["model"])
+        loop.optimizer.load_state_dict(state["optimizers"][0])
+        if loop.scheduler is not None:
+            loop.scheduler.load_state_dict(state["schedulers"][0])
+        if state["scaler"]:
+            loop.scaler.load_state_dict(state["scaler"])
+        self._prune()
+        log.info("resuming after epoch %d", self.reporter.get_epoch())

@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# Builds .venv from the pinned versions, unless it is up to date. It needs no root.
+#   local/environment.sh [EXTRAS]     EXTRAS: test (the default), or test,lint
+# PYTHON names the interpreter to build it with.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+cd "$root"
+extras=${1:-test}
+stamp=.venv/.installed-$extras
+wanted="$root $(cat pyproject.toml local/constraints.txt | cksum)"
+
+up_to_date() {
+    [[ -x .venv/bin/python && -f $stamp && $(<"$stamp") == "$wanted" ]]
+}
+
+# Prints the interpreter's real path if it runs and ESPnet supports it.
+probe() {
+    "$@" -c 'import sys, venv; assert (3, 10) <= sys.version_info < (3, 14); print(sys.executable)' 2>/dev/null
+}
+
+find_python() {
+    if [[ -n ${PYTHON:-} ]]; then
+        probe "$PYTHON"
+        return
+    fi
+    local version
+    for version in 3.12 3.13; do
+        # pyenv's shim exists for every installed version, but runs only once that version is selected.
+        probe "python$version" || probe env "PYENV_VERSION=$version" "python$version" || continue
+        return
+    done
+    probe python3
+}
+
+up_to_date && exit
+if command -v flock >/dev/null; then # two recipes may start at once
+    exec 9>.venv.lock
+    flock 9
+    up_to_date && exit
+fi
+
+if ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
+    python=$(find_python) || {
+        echo "error: found no Python 3.10 to 3.13; install one, or name it with PYTHON=/path/to/python" >&2
+        exit 1
+    }
+    echo "Building .venv with $python. The first install takes some minutes and about 7 GB." >&2
+    # Debian's Python cannot put pip into a venv without an extra package, but a pip outside can.
+    "$python" -m venv --clear .venv >/dev/null 2>&1 ||
+        { "$python" -m venv --clear --without-pip .venv && "$python" -m pip --python .venv/bin/python install -q pip; } || {
+        echo "error: $python has neither ensurepip nor pip; name another with PYTHON=/path/to/python" >&2
+        exit 1
+    }
+fi
+echo "Installing the pinned packages into .venv" >&2
+.venv/bin/python -m pip install --quiet --constraint local/constraints.txt --editable ".[$extras]" >&2
+echo "$wanted" >"$stamp"
