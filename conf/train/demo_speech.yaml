@@ -28,7 +28,7 @@ scaled_embed_init: true
 num_workers: 0
 batch_type: sorted
 batch_size: 16
-max_epoch: 10
+max_epoch: 18
 grad_clip: 5.0
 optim: adam
 optim_conf:

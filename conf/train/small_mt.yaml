@@ -34,7 +34,7 @@ init: xavier_uniform
 scaled_embed_init: true
 num_workers: 0
 batch_type: length
-batch_bins: 2400
+batch_bins: 3000
 max_epoch: 20
 grad_clip: 5.0
 optim: adam

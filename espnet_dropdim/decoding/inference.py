@@ -13,6 +13,7 @@ from espnet2.text.build_tokenizer import build_tokenizer
 from espnet2.train.dataset import ESPnetDataset
 from torch import Tensor
 
+from espnet_dropdim.allocator import keep_freed_memory
 from espnet_dropdim.decoding.options import parse_inference_args
 from espnet_dropdim.decoding.rules import Hypothesis, SearchSettings
 from espnet_dropdim.decoding.searcher import Searcher
@@ -78,6 +79,8 @@ def decode(task: str, cmd: Sequence[str] | None = None, config: Mapping[str, Any
     if args.ngpu and not torch.cuda.is_available():
         raise UserError("ngpu is 1, but torch sees no GPU; use --ngpu 0")
     check_data_files(args.data_path_and_name_and_type)
+    if not args.ngpu:
+        keep_freed_memory()
     weights = Path(args.model_file)
     train_config = Path(args.train_config or weights.with_name("config.yaml"))
     model = Model.load(TASKS[task], train_config, weights, "cuda" if args.ngpu else "cpu", args.dtype)

@@ -131,8 +131,9 @@ def stats(layout: Layout) -> Iterator[Step]:
         for split in SPLITS:
             texts, inputs = (read_table(layout.filtered / split / file) for file in files)
             shapes, input_shapes, dropped = {}, {}, {}
-            for key, text in texts.items():
-                target = bpe.encode(text)
+            targets = {key: bpe.encode(text) for key, text in texts.items()}
+            # ESPnet sorts by input length alone and keeps this order in a tie, so targets need little padding.
+            for key, target in sorted(targets.items(), key=lambda item: len(item[1])):
                 if input_layer and not _fits_ctc(int(inputs[key]), target, input_layer):
                     dropped[key] = "too_long_for_ctc"
                     continue

@@ -1,0 +1,185 @@
+"""Our search and drop-ins against ESPnet's, on briefly trained models and on random ones."""
+
+import importlib
+import shutil
+from pathlib import Path
+
+import kaldiio
+import numpy as np
+import pytest
+import torch
+import yaml
+from helpers import write
+from hypothesis import given
+from hypothesis import strategies as st
+
+from espnet_dropdim import compat
+from espnet_dropdim.decoding.beam import beam_search
+from espnet_dropdim.decoding.inference import decode
+from espnet_dropdim.decoding.rules import SearchSettings
+from espnet_dropdim.errors import UserError
+from espnet_dropdim.files import read_lines, read_table
+from espnet_dropdim.nets.decoder import DropDimTransformerDecoder
+
+# isort: split
+from espnet2.asr.decoder.transformer_decoder import TransformerDecoder
+from espnet2.tasks.lm import LMTask
+
+INPUTS = {"mt": "data/dev.en-de/text.lc.rm.en,src_text,text"}
+SPEECH = "dump/mfcc/dev.en-de/feats.scp,speech,kaldi_ark"
+
+
+@given(
+    seed=st.integers(0, 10_000),
+    beam_size=st.integers(1, 6),
+    penalty=st.sampled_from([0.0, 0.8, -0.5]),
+    maxlenratio=st.sampled_from([0.0, 0.0, 1.5, -7.0]),
+    minlenratio=st.sampled_from([0.0, 0.0, -1.0]),
+    normalize_length=st.booleans(),
+    nbest=st.sampled_from([1, 3]),
+    lengths=st.lists(st.integers(2, 25), min_size=1, max_size=4),
+)
+def test_batched_search_finds_espnets_hypotheses(seed, lengths, **options):
+    torch.manual_seed(seed)
+    sizes = {"attention_heads": 2, "linear_units": 8, "num_blocks": 2}
+    stock, ours = TransformerDecoder(7, 8, **sizes).eval(), DropDimTransformerDecoder(7, 8, **sizes).eval()
+    stock.output_layer.weight.data *= 4
+    ours.load_state_dict(stock.state_dict())
+    settings, encoded = SearchSettings(**options), [torch.randn(length, 8) for length in lengths]
+    scorers, weights = (
+        {"decoder": stock, "length_bonus": compat.LengthBonus(7)},
+        {"decoder": 1, "length_bonus": settings.penalty},
+    )
+    search = compat.BatchBeamSearch(
+        scorers, weights, settings.beam_size, 7, 6, 6, normalize_length=settings.normalize_length
+    )
+    for x, found in zip(encoded, beam_search(ours, encoded, 6, 6, settings), strict=True):
+        with torch.no_grad():
+            expected = search(x, settings.maxlenratio, settings.minlenratio)[: settings.nbest]
+        assert [h.tokens for h in found] == [h.yseq[1:-1].tolist() for h in expected]
+        assert [h.score for h in found] == pytest.approx([float(h.score) for h in expected], abs=1e-3)
+
+
+@pytest.fixture
+def flags(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(trained)
+    keys = write(tmp_path / "keys", list(read_table(Path("data/dev.en-de/utt2spk")))[:6])
+
+    def make(task, out, *extra, data=None):
+        model = [
+            f"--{task}_train_config",
+            f"exp/{task}_t/config.yaml",
+            f"--{task}_model_file",
+            f"exp/{task}_t/valid.acc.ave.pth",
+        ]
+        inputs = [
+            "--data_path_and_name_and_type",
+            data or INPUTS.get(task, SPEECH),
+            *([] if data else ["--key_file", str(keys)]),
+        ]
+        return [*model, *inputs, "--output_dir", str(tmp_path / out), "--beam_size", "4", "--num_workers", "0", *extra]
+
+    return make
+
+
+def assert_as_stock(task, flags, tmp_path, *extra):
+    """Stock ESPnet decodes the same weights with its own classes, one utterance at a time."""
+    config = yaml.safe_load(Path(f"exp/{task}_t/config.yaml").read_text())
+    for side in ("encoder", "decoder"):
+        config[side] = "transformer"
+        config[f"{side}_conf"].pop("after_residual", None)
+    (tmp_path / "stock.yaml").write_text(yaml.safe_dump(config))
+    stock = importlib.import_module(f"espnet2.bin.{task}_inference")
+    stock.main(flags(task, "stock", *extra, f"--{task}_train_config", str(tmp_path / "stock.yaml")))
+    for size in ("1", "4"):
+        importlib.import_module(f"espnet_dropdim.bin.{task}_inference").main(
+            flags(task, size, *extra, "--batch_size", size)
+        )
+        files = [path.relative_to(tmp_path / "stock") for path in (tmp_path / "stock").glob("*/*")]
+        assert len(files) >= 4
+        for file in files:
+            ours, theirs = read_table(tmp_path / size / file), read_table(tmp_path / "stock" / file)
+            if file.name == "score":
+                ours, theirs = ({key: float(text[7:-1]) for key, text in table.items()} for table in (ours, theirs))
+                theirs = pytest.approx(theirs, abs=2e-3)
+            assert ours == theirs
+
+
+@pytest.mark.parametrize(
+    ("task", "extra"),
+    [
+        ("asr", ["--ctc_weight", "0", "--nbest", "2"]),
+        ("asr", ["--ctc_weight", "0.3"]),
+        ("asr", ["--ctc_weight", "1"]),
+        ("mt", ["--nbest", "2", "--penalty", "0.8"]),
+        ("mt", ["--maxlenratio", "3", "--minlenratio", "1.2", "--normalize_length", "true"]),
+        ("st", ["--penalty", "0.6"]),
+    ],
+    ids=str,
+)
+def test_the_drop_ins_write_what_espnet_writes(task, extra, flags, tmp_path):
+    assert_as_stock(task, flags, tmp_path, *extra)
+
+
+def test_with_a_language_model(flags, tmp_path):
+    settings = ["--token_list", "exp/mt_t/tokens.txt", "--lm_conf", "unit=8", "--dry_run", "true"]
+    LMTask.main(cmd=[*settings, "--output_dir", str(tmp_path / "lm")])
+    torch.save(LMTask.build_model_from_file(tmp_path / "lm/config.yaml")[0].state_dict(), tmp_path / "lm/lm.pth")
+    lm = ["--lm_train_config", str(tmp_path / "lm/config.yaml"), "--lm_file", str(tmp_path / "lm/lm.pth")]
+    assert_as_stock("mt", flags, tmp_path, *lm, "--lm_weight", "0.3")
+
+
+def test_hypotheses_at_the_cap_are_counted_and_a_generous_cap_has_none(flags, tmp_path):
+    decode("mt", flags("mt", "short", "--maxlenratio", "-3", "--penalty", "2"))
+    decode("mt", flags("mt", "long", "--maxlenratio", "3", "--maxlen_margin", "20", "--end_detect", "true"))
+    assert len(read_lines(tmp_path / "short/capped")) == 6 and read_lines(tmp_path / "long/capped") == []
+    assert all(text.endswith(".") for text in read_table(tmp_path / "long/1best_recog/text").values())
+
+
+def test_end_detection_works_beside_a_cap(flags, monkeypatch):
+    steps, real_step = [], DropDimTransformerDecoder.step
+    monkeypatch.setattr(DropDimTransformerDecoder, "step", lambda *args: steps.append(1) or real_step(*args))
+    counts = []
+    for detect in ("true", "false"):
+        steps.clear()
+        decode(
+            "mt",
+            flags(
+                "mt", detect, "--maxlenratio", "-60", "--beam_size", "10", "--penalty", "0.8", "--end_detect", detect
+            ),
+        )
+        counts.append(len(steps))
+    assert counts[0] < counts[1]
+
+
+def test_empty_lines_and_tiny_clips_are_decoded(flags, tmp_path):
+    text = write(tmp_path / "text", ["a the cat sees two hats", "b", "c "])
+    decode("mt", flags("mt", "mt", data=f"{text},src_text,text"))
+    clips = {key: np.ones((frames, 80), "f") for key, frames in zip("abc", (1, 50, 3), strict=True)}
+    kaldiio.save_ark(str(tmp_path / "ark"), clips, scp=str(tmp_path / "scp"))
+    for task in ("asr", "st"):
+        decode(task, flags(task, task, data=f"{tmp_path / 'scp'},speech,kaldi_ark"))
+    for task in ("asr", "mt", "st"):
+        assert list(read_table(tmp_path / task / "1best_recog/text")) == ["a", "b", "c"]
+
+
+def test_an_attention_only_asr_model_decodes_under_the_defaults(flags, tmp_path):
+    config = yaml.safe_load(Path("exp/asr_t/config.yaml").read_text())
+    config["model_conf"]["ctc_weight"] = 0.0
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+    model = ["--asr_train_config", str(tmp_path / "config.yaml"), "--asr_model_file", str(tmp_path / "model.pth")]
+    shutil.copyfile("exp/asr_t/valid.acc.ave.pth", tmp_path / "model.pth")
+    with pytest.raises(UserError, match=r"(?s)do not fit.*ctc\.ctc_lo"):
+        decode("asr", flags("asr", "out", *model))
+
+    state = torch.load(tmp_path / "model.pth", weights_only=True)
+    torch.save({name: value for name, value in state.items() if not name.startswith("ctc.")}, tmp_path / "model.pth")
+    decode("asr", flags("asr", "out", *model))
+    assert len(read_table(tmp_path / "out/1best_recog/text")) == 6
+    with pytest.raises(UserError, match="trained without CTC"):
+        decode("asr", flags("asr", "out", *model, "--ctc_weight", "0.3"))
+
+
+def test_a_missing_option_is_refused_by_name(flags):
+    with pytest.raises(UserError, match=r"streaming: .* lacks"):
+        decode("asr", flags("asr", "out", "--streaming", "true"))

@@ -1,0 +1,232 @@
+"""The trainer, through the drop-in's flags."""
+
+import random
+import subprocess
+import sys
+
+import kaldiio
+import numpy as np
+import pytest
+import torch
+import yaml
+from helpers import write
+
+from espnet_dropdim.errors import UserError
+from espnet_dropdim.plugin import ESPNET_TASKS
+from espnet_dropdim.training import checkpoints, loop
+from espnet_dropdim.training.precision import choose_precision
+from espnet_dropdim.training.tasks import train
+from espnet_dropdim.training.trainer import derive_seed
+
+LAYERS = {
+    "attention_heads": 2,
+    "linear_units": 16,
+    "num_blocks": 1,
+    "dropout_rate": 0.0,
+    "positional_dropout_rate": 0.0,
+}
+NOISE = ["--encoder_conf", "after_residual={type: dropdim_random, rate: 0.2, schedule: linear}"]
+
+
+@pytest.fixture
+def flags(tmp_path, monkeypatch):
+    """Makes a tiny task in the working folder, and gives the flags that train on it."""
+    monkeypatch.chdir(tmp_path)
+    rng = random.Random(0)
+    texts = {f"u{i:02d}": rng.choices("abcd", k=rng.randint(1, 4)) for i in range(24)}
+    write(tmp_path / "text", [f"{key} {' '.join(words)}" for key, words in texts.items()])
+    write(tmp_path / "shape", [f"{key} {len(words)}" for key, words in texts.items()])
+    write(tmp_path / "tokens", ["<blank>", "<unk>", *"abcd", "<sos/eos>"])
+    features = {key: np.random.default_rng(i).normal(size=(30, 12)).astype("f") for i, key in enumerate(texts)}
+    kaldiio.save_ark("feats.ark", features, scp="feats.scp")
+    kaldiio.save_ark("nan.ark", {key: value * np.nan for key, value in features.items()}, scp="nan.scp")
+
+    def make(task, out="exp", *extra, train_on="feats.scp", validate_on="feats.scp"):
+        config = {
+            **{"encoder": "dropdim_transformer", "encoder_conf": LAYERS | {"output_size": 8}},
+            **{"decoder": "dropdim_transformer", "decoder_conf": dict(LAYERS)},
+            **{"token_type": "word", "token_list": "tokens", "batch_type": "sorted", "batch_size": 4, "num_workers": 0},
+            **{
+                "optim": "adam",
+                "optim_conf": {"lr": 0.01},
+                "scheduler": "warmuplr",
+                "scheduler_conf": {"warmup_steps": 3},
+            },
+            **{"max_epoch": 3, "use_matplotlib": False, "resume": True},
+        }
+        if task == "mt":
+            config["encoder_conf"]["input_layer"] = None
+            config["frontend_conf"] = {"embed_dim": 8, "positional_dropout_rate": 0.0}
+            config |= {"src_token_type": "word", "src_token_list": "tokens"}
+        else:
+            config["input_size"] = 12
+        (tmp_path / f"{task}.yaml").write_text(yaml.safe_dump(config))
+        words = ["--config", f"{task}.yaml", "--output_dir", out]
+        for split, scp in (("train", train_on), ("valid", validate_on)):
+            for triple in ("text,src_text,text" if task == "mt" else f"{scp},speech,kaldi_ark", "text,text,text"):
+                words += [f"--{split}_data_path_and_name_and_type", triple]
+            words += [f"--{split}_shape_file", "shape"]
+        return [*words, *extra]
+
+    return make
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)
+
+
+def history(out="exp"):
+    return weights(f"{out}/checkpoint.pth")["reporter"]["stats"]
+
+
+@pytest.mark.parametrize("task", ["asr", "mt", "st"])
+def test_each_task_learns_and_writes_espnets_files(task, flags, tmp_path):
+    train(task, flags(task, "exp", *NOISE))
+    assert history()[3]["valid"]["loss"] < history()[1]["valid"]["loss"]
+    names = {path.name for path in (tmp_path / "exp").iterdir()}
+    assert {"config.yaml", "latest.pth", "valid.acc.best.pth", "valid.acc.ave.pth", "valid.loss.ave_3best.pth"} <= names
+
+
+def test_updates_equal_stock_espnets_trainer(flags):
+    """With one batch and no noise, the seed decides nothing but the first weights."""
+    same = ["--batch_size", "24", "--model_conf", "lsm_weight=0.1", "--optim", "sgd", "--grad_clip", "1"]
+    train("mt", flags("mt", "ours", *same, "--precision", "float32"))
+    stock = ["--encoder", "transformer", "--decoder", "transformer", "--use_tensorboard", "false"]
+    ESPNET_TASKS["mt"].main(cmd=flags("mt", "stock", *same, *stock, "--model_conf", "report_bleu=false"))
+    torch.testing.assert_close(weights("ours/3epoch.pth"), weights("stock/3epoch.pth"), rtol=1e-4, atol=1e-6)
+    assert not torch.equal(*(weights(f"ours/{n}epoch.pth")["decoder.output_layer.bias"] for n in (2, 3)))
+
+
+def test_the_drop_in_runs_as_a_module_and_logs_plain_lines(flags, tmp_path):
+    command = [sys.executable, "-m", "espnet_dropdim.bin.mt_train", *flags("mt", "exp", "--use_matplotlib", "true")]
+    log = subprocess.run([*command, "--log_interval", "2"], capture_output=True, check=True).stderr
+    assert b"epoch 1/3, batch 2/6" in log and b"epoch 3/3: train loss" in log and b"\r" not in log
+    assert (tmp_path / "exp/images/loss.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("victim", ["2epoch.pth", "checkpoint.pth"])
+def test_a_run_stopped_while_saving_resumes_to_the_same_weights(victim, flags, monkeypatch):
+    train("mt", flags("mt", "calm", *NOISE))
+    real_save = torch.save
+
+    def disk_fills(state, file):
+        if victim in file.name and state.get("reporter", {"epoch": 2})["epoch"] == 2:
+            file.write(b"half")
+            raise OSError("No space left on device")
+        real_save(state, file)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(torch, "save", disk_fills)
+        train("mt", flags("mt", "exp", *NOISE))
+    train("mt", flags("mt", "exp", *NOISE))
+    torch.testing.assert_close(weights("exp/valid.acc.ave.pth"), weights("calm/valid.acc.ave.pth"), rtol=0, atol=0)
+
+
+def test_resuming_takes_more_epochs_and_refuses_other_changes(flags, tmp_path):
+    train("mt", flags("mt", "exp", "--max_epoch", "1"))
+    config = (tmp_path / "exp/config.yaml").read_bytes()
+    with pytest.raises(UserError, match=r"optim_conf.lr: 0.01 -> 0.5"):
+        train("mt", flags("mt", "exp", "--optim_conf", "lr=0.5"))
+    with pytest.raises(UserError, match="--resume true"):
+        train("mt", flags("mt", "exp", "--resume", "false"))
+    assert (tmp_path / "exp/config.yaml").read_bytes() == config
+    train("mt", flags("mt", "exp"))
+    assert list(history()) == [1, 2, 3]
+
+
+def test_the_average_is_of_the_best_epochs_and_the_rest_are_pruned(flags, tmp_path):
+    train(
+        "mt",
+        flags("mt", "exp", "--max_epoch", "5", "--keep_nbest_models", "2", "--best_model_criterion", "valid,loss,max"),
+    )
+    best = sorted(history(), key=lambda epoch: -history()[epoch]["valid"]["loss"])[:2]
+    assert {path.name for path in tmp_path.glob("exp/*epoch.pth")} == {f"{epoch}epoch.pth" for epoch in [*best, 5]}
+    first, second = (weights(f"exp/{epoch}epoch.pth") for epoch in best)
+    torch.testing.assert_close(weights("exp/valid.loss.ave.pth"), {k: (first[k] + second[k]) / 2 for k in first})
+
+
+def test_averaging_does_not_sum_integer_buffers(tmp_path):
+    for n in (1, 2):
+        torch.save({"w": torch.tensor(float(n)), "count": torch.tensor(10 * n)}, tmp_path / f"{n}.pth")
+    assert checkpoints.average([tmp_path / "1.pth", tmp_path / "2.pth"]) == {"w": 1.5, "count": 10}
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [({"train_on": "nan.scp"}, "made no update"), ({"validate_on": "nan.scp"}, "no epoch has a finite")],
+)
+def test_a_run_that_learns_nothing_finite_fails(data, message, flags, tmp_path):
+    with pytest.raises(UserError, match=message):
+        train("asr", flags("asr", **data))
+    assert not list(tmp_path.glob("exp/*ave*")) and not list(tmp_path.glob("exp/*best*"))
+
+
+def test_accumulation_beyond_the_batch_count_still_updates(flags):
+    train("mt", flags("mt", "exp", "--accum_grad", "100"))
+    assert history()[3]["valid"]["loss"] < history()[1]["valid"]["loss"]
+
+
+def test_patience_stops_a_run(flags):
+    never_better = ["--early_stopping_criterion", "valid", "loss", "max"]
+    train("mt", flags("mt", "exp", "--max_epoch", "9", "--patience", "1", *never_better))
+    assert list(history()) == [1, 2, 3]
+
+
+def test_seeds_share_neither_masks_nor_batch_orders(flags, monkeypatch):
+    assert len({derive_seed(seed, epoch) for seed in range(30) for epoch in range(100)}) == 3000
+    orders, real_train = [], loop.Loop.train
+
+    def spy(self, batches, title):
+        orders.append((tuple(ids[0] for ids, _ in batches), torch.initial_seed()))
+        return real_train(self, batches, title)
+
+    monkeypatch.setattr(loop.Loop, "train", spy)
+    for seed in ("1", "2"):
+        train("mt", flags("mt", seed, "--seed", seed, "--batch_size", "2"))
+    assert [len(set(column)) for column in zip(*orders, strict=True)] == [6, 6]
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype"), [((7, 0), torch.float16), ((7, 5), torch.float16), ((9, 0), torch.bfloat16)]
+)
+def test_precision_follows_the_gpu(capability, dtype, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert choose_precision("auto", torch.device("cuda")) == dtype
+
+
+@pytest.mark.parametrize(("flag", "dtype"), [("avx2", torch.float32), ("avx512_bf16", torch.bfloat16)])
+def test_precision_follows_the_cpu(flag, dtype, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {flag: True})
+    assert choose_precision("auto", torch.device("cpu")) == dtype
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_reduced_precision_learns(dtype, flags, monkeypatch):
+    """float16 runs here on the CPU, with the loss scaling that a V100 gets."""
+    monkeypatch.setattr(loop, "choose_precision", lambda *_: dtype)
+    train("asr", flags("asr", "exp", *NOISE))
+    assert history()[3]["valid"]["loss"] < history()[1]["valid"]["loss"]
+    assert bool(weights("exp/checkpoint.pth")["scaler"]) == (dtype == torch.float16)
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        (["--grad_noise", "true"], "grad_noise: .* lacks"),
+        (["--ngpu", "4"], "one device"),
+        (["--model_conf", "lsm_wieght=0.1"], "did you mean 'lsm_weight'"),
+        (["--model_conf", "lsm_weight=1.5"], r"\[0, 1\)"),
+        ([*NOISE, "--encoder", "transformer"], "needs `encoder: dropdim_transformer`"),
+        (["--precision", "float16"], "needs a GPU"),
+    ],
+)
+def test_bad_options_are_refused_by_name(extra, message, flags):
+    with pytest.raises(UserError, match=message):
+        train("asr", flags("asr", "exp", *extra))
+
+
+def test_an_scp_command_is_not_run(flags, tmp_path):
+    write(tmp_path / "pipe.scp", ["u00 touch ran |"])
+    with pytest.raises(UserError, match=r"pipe\.scp:1: is a command"):
+        train("asr", flags("asr", train_on="pipe.scp"))
+    assert not (tmp_path / "ran").exists()
