@@ -51,6 +51,17 @@ def read_yaml(path: Path) -> Config:
     return config
 
 
+def read_espnet_config(path: Path) -> Config:
+    """An empty `*_conf` section is left out, and one that holds a bare value is refused."""
+    config = read_yaml(path)
+    for key, value in list(config.items()):
+        if str(key).endswith("_conf") and not isinstance(value, dict):
+            if value is not None:
+                raise UserError(f"{path}: {key} must hold indented `key: value` lines, not {value!r}")
+            del config[key]
+    return config
+
+
 def merge(base: Mapping[str, Any], overlay: Mapping[str, Any]) -> Config:
     """Overlay nested settings. A noise of another `type` replaces the old one whole."""
     merged = dict(base)
@@ -99,7 +110,9 @@ def parse_flags(flags: str, option: str) -> Config:
             inner, values[0] = values[0].split("=", 1)
             path += inner.split(".")
         parsed = [_parse(value, option) for value in values]
-        value = parsed[0] if len(parsed) == 1 else parsed
+        value: Any = parsed[0] if len(parsed) == 1 else parsed
+        if len(path) == 1 and name.endswith("_conf") and not isinstance(value, dict):
+            raise UserError(f"{option}: expected --{name} KEY=VALUE, not {' '.join(values)!r}")
         for key in reversed(path):
             value = {key: value}
         overlay = merge(overlay, value)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from espnet_dropdim.config import read_yaml
+from espnet_dropdim.config import read_espnet_config
 from espnet_dropdim.errors import Problems, UserError, check_names
 from espnet_dropdim.files import is_command, table_rows
 
@@ -34,7 +34,7 @@ def parse_args(parser: Any, cmd: Sequence[str] | None, config: Mapping[str, Any]
     finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     finder.add_argument("--config")
     found, rest = finder.parse_known_args(cmd)
-    config = read_yaml(Path(found.config)) if found.config else config or {}
+    config = read_espnet_config(Path(found.config)) if found.config else config or {}
     actions = {action.dest: action for action in parser._actions}
     check_names(config, actions, "setting")
     for key, value in config.items():
@@ -46,11 +46,12 @@ def parse_args(parser: Any, cmd: Sequence[str] | None, config: Mapping[str, Any]
 
 
 def check_data_files(triples: Iterable[Sequence[str]]) -> None:
-    """Refuse repeated ids, and scp entries that ESPnet would run as commands."""
+    """Refuse repeated ids, and scp entries that ESPnet would run as commands. A folder holds one table in parts."""
     problems = Problems()
-    for path, _, kind in triples:
+    files = [(Path(name), kind) for name, _, kind in triples]
+    for path, kind in [(part, kind) for file, kind in files for part in sorted(file.glob("split.*")) or [file]]:
         if kind == "kaldi_ark" or "sound" in kind:
-            for number, _, entry in table_rows(Path(path), problems):
+            for number, _, entry in table_rows(path, problems):
                 if is_command(entry) or is_command(entry.rpartition(":")[0].strip()):
                     problems.add(
                         f"{path}:{number}", "is a command, and commands are never run; write its output to a file"

@@ -95,6 +95,20 @@ def test_bad_options_are_refused_before_any_work(recipe, options, message):
         planned(recipe, **options)
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--st_args", "--max_epochs 3"], "did you mean 'max_epoch'"),
+        (["--st_args", "--decoder_conf after_residual.rate=1.5", "--method", "dropdim_random"], "[0, 1)"),
+        (["--st_args", "--optim_conf learning_rate=1"], "learning_rate"),
+        (["--inference_args", "--beam 3"], "did you mean 'beam_size'"),
+    ],
+)
+def test_a_mistake_in_espnets_settings_stops_the_run_before_stage_1(flags, message, tiny_run, must_c, tmp_path):
+    assert message in tiny_run("must_c/st1", "--corpus", must_c, *flags, fails=True)
+    assert not (tmp_path / "work/data").exists()
+
+
 def test_yaml_as_users_save_it(tmp_path):
     (tmp_path / "c.yaml").write_bytes("\ufeff# a\u2028b: 1\r\noptim_conf:\r\n  lr: 1e-3".encode())
     assert read_yaml(tmp_path / "c.yaml") == {"optim_conf": {"lr": 0.001}} == parse_flags("--optim_conf lr=1e-3", "")

@@ -1,12 +1,14 @@
 """Text rules, subwords, and reading text files."""
 
+import functools
 import gzip
 import html
 import tarfile
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from sacremoses import MosesPunctNormalizer, MosesTokenizer
 
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.files import read_lines
@@ -14,10 +16,15 @@ from espnet_dropdim.prep.subwords import load_bpe, train_bpe
 from espnet_dropdim.prep.text import text_rules
 
 
+@functools.cache
+def plain_sacremoses(lang):
+    return MosesPunctNormalizer(lang), MosesTokenizer(lang)
+
+
 @pytest.mark.parametrize(
     ("lang", "line", "lower", "bare"),
     [
-        ("en", "Mr. Smith doesn’t like R&D.", "mr. smith doesn 't like r & d .", "mr smith doesn 't like r d"),
+        ("en", "Mr. Smith doesn’t like R&D!", "mr. smith doesn 't like r & d !", "mr smith doesn 't like r d"),
         ("de", "„Größe“ ist's! (Applaus)", '" größe " ist \' s ! ( applaus )', "größe ist ' s applaus"),
         ("fr", "L'ÉTÉ\xa0: «\xa0oui\xa0»", 'l\' été : " oui "', "l' été oui"),
         ("en", "zero\u200bwidth\u2028and\rCR\x00", "zerowidth and cr", "zerowidth and cr"),
@@ -36,6 +43,13 @@ def test_the_papers_text_forms(lang, line, lower, bare):
 def test_any_text_becomes_one_clean_line(line, lang):
     for form in text_rules(lang).forms(line):
         assert form == " ".join(form.split())
+
+
+@settings(max_examples=400)
+@given(st.text("aBé1 ,.?!'-_\"(:%’", max_size=12), st.sampled_from(["en", "de", "fr"]))
+def test_our_shortcuts_change_nothing_in_sacremoses(line, lang):
+    normalizer, tokenizer = plain_sacremoses(lang)
+    assert text_rules(lang).forms(line)[1].split() == tokenizer.tokenize(normalizer.normalize(line), escape=False)
 
 
 @pytest.mark.parametrize("lang", ["en", "de", "fr"])

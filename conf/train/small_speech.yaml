@@ -5,7 +5,9 @@ encoder_conf:
   input_layer: conv2d
   output_size: 96
   attention_heads: 4
-  linear_units: 384
+  linear_units: 192
+  positionwise_layer_type: conv1d-linear  # local context, which attention is slow to learn from little speech
+  positionwise_conv_kernel_size: 7
   num_blocks: 4
   dropout_rate: 0.1
   attention_dropout_rate: 0.0
@@ -14,7 +16,7 @@ encoder_conf:
 decoder: dropdim_transformer
 decoder_conf:
   attention_heads: 4
-  linear_units: 384
+  linear_units: 192
   num_blocks: 2
   dropout_rate: 0.1
   self_attention_dropout_rate: 0.0

@@ -14,8 +14,9 @@ _MANIFEST_SUFFIXES = (".tsv", ".csv")
 
 HELP = (
     "Give a TSV or CSV manifest (columns id, audio, start, end, transcript, translation), a Kaldi data folder, "
-    "or a folder with a set named train and optionally dev and test, each as <set>.tsv, <set>.csv, a Kaldi folder <set>/, "
-    "or parallel text <set>.{src} and <set>.{tgt} (--src_lang and --tgt_lang name the languages)"
+    "or a folder with a set named train and optionally dev and test, each as <set>.tsv, <set>.csv, "
+    "a Kaldi folder <set>/, or parallel text <set>.{src} and <set>.{tgt} "
+    "(--src_lang and --tgt_lang name the languages)"
 )
 
 

@@ -58,9 +58,10 @@ def _sentence(age: str, subject: str, verb: str, number: str, colour: str, thing
     de_thing, (fr_thing, thing_gender) = OBJECTS[thing]
     de_article, fr_article = {"m": "Der", "f": "Die", "n": "Das"}[de_gender], {"m": "Le", "f": "La"}[fr_gender]
     fr_age, fr_colour = AGES[age][1].split("/")[fr_gender == "f"], COLOURS[colour][1].split("/")[thing_gender == "f"]
+    de_object = f"{NUMBERS[number][0]} {COLOURS[colour][0]} {de_thing}"
     lines = (
         f"The {age} {subject} {verb} {number} {colour} {thing}.",
-        f"{de_article} {AGES[age][0]} {de_subject} {VERBS[verb][0]} {NUMBERS[number][0]} {COLOURS[colour][0]} {de_thing}.",
+        f"{de_article} {AGES[age][0]} {de_subject} {VERBS[verb][0]} {de_object}.",
         f"{fr_article} {fr_age} {fr_subject} {VERBS[verb][1]} {NUMBERS[number][1]} {fr_thing} {fr_colour}".strip()
         + ".",
     )

@@ -33,7 +33,7 @@ LIBRI_TRANS = Corpus(
     marker="train/train_gtranslate.{tgt}",
     archives=["train_100h.zip", "dev.zip", "test.zip"],
     language_pairs=True,
-    help="Augmented LibriSpeech (English to French) is at https://zenodo.org/records/6482585. Give the folder that holds "
-    "train_100h.zip, dev.zip and test.zip, or their unpacked folders train/, dev/ and test/, each with "
+    help="Augmented LibriSpeech (English to French) is at https://zenodo.org/records/6482585. Give the folder "
+    "that holds train_100h.zip, dev.zip and test.zip, or their unpacked folders train/, dev/ and test/, each with "
     "audiofiles/<id>.wav, alignments.meta, <set>.en, <set>.fr and <set>_gtranslate.fr",
 )

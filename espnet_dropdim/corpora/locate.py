@@ -104,9 +104,12 @@ def download(source: Download, folder: Path) -> None:
     archive = folder / "download.tar.gz"
     log.info("downloading %s", source.url)
     try:
-        with urllib.request.urlopen(source.url, timeout=60) as response, archive.open("wb") as file:
-            with progress_bar("downloading", response.length, "B") as bar:
-                shutil.copyfileobj(CallbackIOWrapper(bar.update, response, "read"), file)
+        with (
+            urllib.request.urlopen(source.url, timeout=60) as response,
+            archive.open("wb") as file,
+            progress_bar("downloading", response.length, "B") as bar,
+        ):
+            shutil.copyfileobj(CallbackIOWrapper(bar.update, response, "read"), file)
     except (OSError, http.client.HTTPException) as error:
         raise UserError(f"cannot download {source.url}: {error}. Fetch it elsewhere and give it as --corpus") from None
     unpack([archive], folder)

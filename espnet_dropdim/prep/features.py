@@ -111,7 +111,8 @@ def write_features(data: Path, kind: str, folder: Path, final_folder: Path, jobs
     chunks, seconds = _chunks(recordings), _seconds(recordings)
     work = [(chunk, kind, folder.absolute() / f"feats.{number}.ark") for number, chunk in enumerate(chunks, 1)]
     results = parallel_map(_write_ark, work, min(jobs, int(seconds / SECONDS_WORTH_A_PROCESS)))
-    rows, sums = {}, np.zeros((2, DIMENSIONS))
+    rows: dict[str, tuple] = {}
+    sums = np.zeros((2, DIMENSIONS))
     with progress_bar(f"features of {data.name}", round(seconds), "s") as bar:
         for (entries, chunk_sums), (chunk, _, ark) in zip(results, work, strict=True):
             rows |= {key: (f"{final_folder / ark.name}:{offset}", *rest) for key, (offset, *rest) in entries.items()}

@@ -4,59 +4,64 @@ import functools
 import re
 import string
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 CASES = ("raw", "tc", "lc", "lc.rm")
 SOURCE_CASE, TARGET_CASE = "lc.rm", "lc"
 
+_JOINERS = "\u200c\u200d"  # invisible, but part of Persian and Indic spelling
+_ODD_SPACE = re.compile("[^\\S \xa0]")  # Moses has rules of its own for the no-break space
+_NEEDS_NORMALISING = re.compile(r"[^\w ,.?!'-]|''|  ")  # none of Moses' punctuation rules matches without one of these
 
-@functools.cache
-def _characters(*categories: str) -> str:
-    """The characters of these Unicode categories, as ranges for a regular expression's class."""
-    ranges: list[list[int]] = []
-    for point in range(0x20000):
-        if unicodedata.category(chr(point)).startswith(categories):
-            if ranges and ranges[-1][1] == point - 1:
-                ranges[-1][1] = point
-            else:
-                ranges.append([point, point])
-    return "".join(f"\\U{first:08x}-\\U{last:08x}" for first, last in ranges)
+
+class _Deleting(dict[int, int | None]):
+    """A table for str.translate that deletes the characters which pass a test."""
+
+    def __init__(self, test: Callable[[str], bool]) -> None:
+        self.test = test
+
+    def __missing__(self, point: int) -> int | None:
+        return self.setdefault(point, None if self.test(chr(point)) else point)
+
+
+_INVISIBLE = _Deleting(lambda c: unicodedata.category(c) in ("Cc", "Cf") and c not in _JOINERS)
+_PUNCTUATION = _Deleting(lambda c: c != "'" and (c in string.punctuation or unicodedata.category(c)[0] == "P"))
+
+
+def _tokenizer(lang: str) -> Any:
+    from sacremoses import MosesTokenizer
+
+    tokenizer = MosesTokenizer(lang)
+    # Moses would cut a word at each combining mark (Yoruba, Tamil, Thai) and at each joiner.
+    marks = "".join(c for c in map(chr, range(0x300, 0x10000)) if unicodedata.category(c)[0] == "M")
+    pattern, padded = tokenizer.PAD_NOT_ISALNUM
+    pattern = getattr(pattern, "pattern", pattern).replace("[^", f"[^{marks}{_JOINERS}", 1)
+    tokenizer.PAD_NOT_ISALNUM = re.compile(pattern), padded
+    # These two build a set of thousands of letters on every call.
+    tokenizer.islower, tokenizer.isanyalpha = functools.cache(tokenizer.islower), functools.cache(tokenizer.isanyalpha)
+    return tokenizer
 
 
 class TextRules:
     """For a language that Moses has no rules for, its general ones apply."""
 
     def __init__(self, lang: str) -> None:
-        from sacremoses import MosesDetokenizer, MosesPunctNormalizer, MosesTokenizer
+        from sacremoses import MosesDetokenizer, MosesPunctNormalizer
 
-        self._normalizer: Any = MosesPunctNormalizer(lang)
-        self._detokenizer: Any = MosesDetokenizer(lang)
-        self._tokenizer: Any = MosesTokenizer(lang)
-        # Moses would cut a word at each combining mark (Yoruba, Tamil, Thai) and at each joiner (Persian).
-        pattern, padded = self._tokenizer.PAD_NOT_ISALNUM
-        kept = f"[^{_characters('M')}\u200c\u200d"
-        self._tokenizer.PAD_NOT_ISALNUM = (
-            re.compile(getattr(pattern, "pattern", pattern).replace("[^", kept, 1)),
-            padded,
-        )
-        self._invisible = re.compile(f"(?![\u200c\u200d])[{_characters('Cc', 'Cf')}]")
-        self._punctuation = re.compile(f"(?!')[{_characters('P')}{re.escape(string.punctuation)}]")
+        self._normalizer = MosesPunctNormalizer(lang)
+        self._tokenizer = _tokenizer(lang)
+        self._detokenizer = MosesDetokenizer(lang)
 
-    def forms(self, line: str) -> tuple[str, str, str, str]:
+    def forms(self, line: str) -> tuple[str, ...]:
         """The line in each of CASES. `raw` only loses invisible characters and odd spacing."""
-        line = re.sub("[^\\S\xa0]", " ", line)  # Moses has rules for the no-break space
         if not line.isprintable():
-            line = self._invisible.sub("", line)
+            line = _ODD_SPACE.sub(" ", line).translate(_INVISIBLE)
         line = unicodedata.normalize("NFC", line)
-        tokenised = self._tokenizer.tokenize(self._normalizer.normalize(line), escape=False, return_str=True)
-        lower = " ".join(tokenised.lower().split())
-        return (
-            " ".join(line.split()),
-            " ".join(tokenised.split()),
-            lower,
-            " ".join(self._punctuation.sub("", lower).split()),
-        )
+        normalised = self._normalizer.normalize(line) if _NEEDS_NORMALISING.search(line) else line
+        tokenised = self._tokenizer.tokenize(normalised, escape=False, return_str=True)
+        lower = tokenised.lower()
+        return tuple(" ".join(form.split()) for form in (line, tokenised, lower, lower.translate(_PUNCTUATION)))
 
     def detokenise(self, line: str) -> str:
         return self._detokenizer.detokenize(line.split(), unescape=False)
@@ -65,5 +70,5 @@ class TextRules:
 text_rules = functools.cache(TextRules)
 
 
-def all_forms(lang: str, lines: Sequence[str]) -> list[tuple[str, str, str, str]]:
+def all_forms(lang: str, lines: Sequence[str]) -> list[tuple[str, ...]]:
     return list(map(text_rules(lang).forms, lines))

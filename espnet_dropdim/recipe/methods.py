@@ -10,7 +10,7 @@ def apply_method(config: Config, method: str, task: str) -> Config:
     names = method.split("+")
     check_names(names, methods, "method")
     overlay: Config = {}
-    for name in (part for name in names for part in methods[name].get("combines", [name])):
+    for name in [part for row in names for part in methods[row].get("combines", [row])]:
         own = merge(methods[name].get("all", {}), methods[name].get(task, {}))
         noises = own.pop("noise", {})
         for side in ("encoder", "decoder") if noises else ():

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
-from espnet_dropdim.config import SHARE, Config, differences, merge, parse_flags, read_yaml
+from espnet_dropdim.config import SHARE, Config, differences, merge, parse_flags, read_espnet_config, read_yaml
 from espnet_dropdim.errors import UserError, check_names
 from espnet_dropdim.files import digest
 from espnet_dropdim.recipe.methods import apply_method
@@ -85,7 +85,7 @@ def _configs(recipe: Config, section: str, options: argparse.Namespace, job: str
     path = file and (SHARE / file if not Path(file).exists() and (SHARE / file).exists() else Path(file))
     return (
         own,
-        read_yaml(path) if path else own,
+        read_espnet_config(path) if path else own,
         parse_flags(" ".join(getattr(options, f"{job}_args")), f"--{job}_args"),
     )
 
@@ -99,7 +99,7 @@ def _pretrained(recipe: str, settings: Config, options: argparse.Namespace, conf
         return None if options.pretrained_asr.lower() == "none" else Path(options.pretrained_asr).absolute()
     if "pretrained_asr" not in settings:
         return None
-    as_asr = {
+    as_asr: Config = {
         "method": "ls",
         "st_config": None,
         "st_args": [],
@@ -143,10 +143,10 @@ def plan(recipe: str, options: argparse.Namespace) -> Run:
     inference = merge(inference, flags)
     pretrained = _pretrained(recipe, settings, options, config)
 
-    changed = differences(asdict(own_data), asdict(data))
-    languages = "".join(f"_{changed.pop(key)[1]}" for key in ("src_lang", "tgt_lang") if key in changed)
-    changed |= differences(apply_method(own_config, options.method, task.name), config)
-    changed = {key: new for key, (_, new) in changed.items()}
+    unlike = differences(asdict(own_data), asdict(data))
+    languages = "".join(f"_{unlike.pop(key)[1]}" for key in ("src_lang", "tgt_lang") if key in unlike)
+    unlike |= differences(apply_method(own_config, options.method, task.name), config)
+    changed = {key: new for key, (_, new) in unlike.items()}
     if options.pretrained_asr is not None:
         changed["pretrained_asr"] = pretrained
     elif isinstance(pretrained, Run) and (options.asr_config or options.asr_args or options.asr_tag):

@@ -9,6 +9,7 @@ from typing import Any
 
 from espnet_dropdim.progress import log
 from espnet_dropdim.recipe import corpus_stage, prep_stages, score_stages, train_stage
+from espnet_dropdim.recipe.espnet_configs import check_settings
 from espnet_dropdim.recipe.layout import Layout
 from espnet_dropdim.recipe.options import STAGES
 from espnet_dropdim.recipe.plan import Run
@@ -67,7 +68,7 @@ def train_encoder(asr: Run) -> Path | None:
             log.info("the corpus has no transcripts to train an ASR encoder on, so ST starts from scratch")
             return None
     log.info("ST starts from the encoder of %s", asr.exp)
-    run_stages(asr, STAGES["filter"], STAGES["train"])
+    run_stages(asr, STAGES["filter"], STAGES["train"], wait=True)
     return asr.model_file
 
 
@@ -78,10 +79,15 @@ def _encoder(layout: Layout) -> Path | None:
     return pretrained and train_stage.named_encoder(pretrained, layout)
 
 
-def run_stages(run: Run, first: int, last: int) -> Results | None:
-    """Returns each scored set's figures, where the stages reach that far."""
+def run_stages(run: Run, first: int, last: int, wait: bool = False) -> Results | None:
+    """Returns each scored set's figures, where the stages reach that far.
+
+    Where another process is training the same experiment, `wait` for it or else refuse.
+    """
     with _working_in(run.workdir), Steps() as steps:
         layout = Layout(run)
+        if first <= STAGES["train"] <= last:
+            check_settings(layout)
         for name, number in STAGES.items():
             title = f"stage {number} ({name})"
             if number > last:
@@ -93,5 +99,5 @@ def run_stages(run: Run, first: int, last: int) -> Results | None:
             elif number < first:
                 train_stage.check_trained(layout)
             else:
-                train_stage.train(layout, _encoder(layout), title)
+                train_stage.train(layout, _encoder(layout), title, wait)
         return score_stages.publish(layout)

@@ -10,10 +10,11 @@ from tabulate import tabulate
 from espnet_dropdim.files import digest_files, read_json, read_lines, read_table, write_json, write_lines
 from espnet_dropdim.prep.text import text_rules
 from espnet_dropdim.progress import log
-from espnet_dropdim.recipe.jobs import count_gpus, job_log
+from espnet_dropdim.recipe.espnet_configs import inference_config
+from espnet_dropdim.recipe.jobs import job_log
 from espnet_dropdim.recipe.layout import Layout
 from espnet_dropdim.recipe.steps import Step
-from espnet_dropdim.recipe.train_stage import RESULT_FILES, input_type
+from espnet_dropdim.recipe.train_stage import RESULT_FILES
 from espnet_dropdim.scoring.metrics import score as compute_score
 from espnet_dropdim.scoring.pairs import read_keyed
 
@@ -31,18 +32,11 @@ def decode(layout: Layout) -> Iterator[Step]:
     run, task = layout.run, layout.run.task
 
     def build(name: str, folder: Path) -> None:
-        config = run.inference | {
-            "output_dir": str(folder),
-            "ngpu": count_gpus(run.options.ngpu),
-            "data_path_and_name_and_type": [[str(layout.model_input(name)), task.input_name, input_type(layout)]],
-            f"{task.name}_train_config": str(run.exp / "config.yaml"),
-            f"{task.name}_model_file": str(run.model_file),
-        }
         log.info("  %s", name)
         with job_log(run.decode_folder / "decode.log"):
             from espnet_dropdim.decoding.inference import decode as decode_set
 
-            decode_set(task.name, [], config)
+            decode_set(task.name, [], inference_config(layout, layout.model_input(name), folder))
 
     weights = digest_files(
         [run.model_file, *([Path(run.inference["lm_file"])] if run.inference.get("lm_file") else [])]
@@ -82,7 +76,8 @@ def _report(layout: Layout, results: dict[str, dict[str, Any]]) -> list[str]:
     settings = ", ".join(f"{key} {value}" for key, value in run.inference.items())
     notes = [
         f"`{layout.scored_sets[0]}` is the validation set: it chose the epochs averaged in `{run.model_file.name}`.",
-        f"Hypotheses are in `{run.decode_folder.name}/` ({settings}). `capped` counts those that reached the length cap.",
+        f"Hypotheses are in `{run.decode_folder.name}/` ({settings}).",
+        "`capped` counts those that reached the length cap.",
         "BLEU is multi-bleu on lower-cased, tokenised text." if run.task.translates else "WER is on lower-cased words.",
         *(f"{COLUMNS[key]}: `{first[f'{key}_signature']}`" for key in ("sacrebleu", "chrf") if key in first),
     ]

@@ -61,7 +61,7 @@ class Steps(ExitStack):
             if stale and skipped:
                 raise UserError(skipped)
             if stale:
-                busy = f"{step.folder.absolute()} is out of date, but a running experiment uses it; wait, or use another --workdir"
+                busy = f"{step.folder.absolute()} is out of date, but a running experiment uses it; wait for that"
                 with locked(lock, busy=busy), replacing(step.folder, step.key) as partial:
                     step.build(partial)
             self.enter_context(locked(lock, shared=True))

@@ -3,21 +3,17 @@
 import shutil
 from pathlib import Path
 
-from espnet_dropdim.config import Config, differences, merge
+from espnet_dropdim.config import Config, differences
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.files import atomic, digest, digest_files, locked, read_json, write_json
 from espnet_dropdim.progress import log
-from espnet_dropdim.recipe.jobs import count_gpus, job_log
+from espnet_dropdim.recipe.espnet_configs import training_config
+from espnet_dropdim.recipe.jobs import job_log
 from espnet_dropdim.recipe.layout import SPLITS, Layout
-from espnet_dropdim.recipe.prep_stages import FEATURE_SIZE
 from espnet_dropdim.recipe.steps import FORMAT
 
 RECORD = "experiment.json"
 RESULT_FILES = ("results.json", "RESULTS.md")
-
-
-def input_type(layout: Layout) -> str:
-    return "kaldi_ark" if layout.run.task.speech else "text"
 
 
 def _fingerprints(layout: Layout) -> dict[str, str]:
@@ -44,40 +40,6 @@ def _check_same_data(layout: Layout, record: Config, fingerprints: dict[str, str
         )
 
 
-def _espnet_config(layout: Layout, encoder: Path | None) -> Config:
-    """The run's config, with the files that the stages made."""
-    run, task = layout.run, layout.run.task
-    vocabulary = {
-        "token_type": "bpe",
-        "token_list": str(run.exp / "tokens.txt"),
-        "bpemodel": str(run.exp / "bpe.model"),
-    }
-    files: Config = {"output_dir": str(run.exp), "seed": run.options.seed, "resume": True, **vocabulary}
-    defaults: Config = {"fold_length": [800 if task.speech else 150, 150]}
-    inputs = [
-        ("feats.scp" if task.speech else "src_text", task.input_name, input_type(layout)),
-        ("text", "text", "text"),
-    ]
-    if task.translates:
-        files |= {f"src_{key}": value for key, value in vocabulary.items()}
-    if task.speech:
-        files["input_size"] = FEATURE_SIZE
-        defaults["normalize"] = "global_mvn"
-        if run.config.get("normalize", "global_mvn") == "global_mvn":
-            files["normalize_conf"] = {"stats_file": str(run.exp / "feats_stats.npz")}
-        if any(run.config.get("model_conf", {}).get(name) for name in ("asr_weight", "mt_weight")):
-            inputs.append(("src_text", "src_text", "text"))
-    for split in SPLITS:
-        files[f"{split}_data_path_and_name_and_type"] = [
-            [str(layout.filtered / split / file), *rest] for file, *rest in inputs
-        ]
-        files[f"{split}_shape_file"] = [
-            str(layout.stats / split / f"{name}_shape") for name in (task.input_name, "text")
-        ]
-    files |= {"ngpu": count_gpus(run.options.ngpu), "init_encoder": encoder and str(encoder)}
-    return merge(defaults | run.config, files)
-
-
 def check_trained(layout: Layout) -> None:
     """For a run that skips this stage."""
     run = layout.run
@@ -89,12 +51,12 @@ def check_trained(layout: Layout) -> None:
     _check_same_data(layout, record, _fingerprints(layout))
 
 
-def train(layout: Layout, encoder: Path | None, title: str) -> None:
-    """`encoder` is the model file that the encoder starts from."""
+def train(layout: Layout, encoder: Path | None, title: str, wait: bool) -> None:
+    """`encoder` is the model file to start the encoder from. With `wait`, another process may do the training."""
     run = layout.run
     fingerprints = _fingerprints(layout) | ({"pretrained encoder": digest_files([encoder])} if encoder else {})
     settings = digest([run.config, run.options.seed, encoder])
-    with locked(run.exp / ".lock", busy=f"another process is training {run.workdir / run.exp}"):
+    with locked(run.exp / ".lock", busy=None if wait else f"another process is training {run.workdir / run.exp}"):
         record = read_json(run.exp / RECORD)
         if record and (record["finished"] or (run.exp / "checkpoint.pth").exists()):
             _check_same_data(layout, record, fingerprints)
@@ -125,7 +87,7 @@ def train(layout: Layout, encoder: Path | None, title: str) -> None:
         with job_log(run.exp / "train.log"):
             from espnet_dropdim.training.tasks import train as train_model
 
-            train_model(run.task.name, [], _espnet_config(layout, encoder))
+            train_model(run.task.name, [], training_config(layout, encoder))
         for name in RESULT_FILES:
             (run.exp / name).unlink(missing_ok=True)
         write_json(run.exp / RECORD, record | {"finished": settings})

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--scaled_embed_init",
         type=str2bool,
         default=False,
-        help="Draw embeddings with deviation 1/sqrt(dim) instead of ESPnet's 1, which short runs learn much faster from",
+        help="Draw embeddings with deviation 1/sqrt(dim) instead of ESPnet's 1, so that short runs learn faster",
     )
     group.add_argument("--init_encoder", help="A model file whose encoder, all of it, is this one's start")
     parser.set_defaults(num_att_plot=0, use_tensorboard=False)

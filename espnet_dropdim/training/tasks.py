@@ -91,7 +91,16 @@ class DropDimSTTask(_WithOurTrainer, STTask):
         return super().build_model(args)
 
 
-TRAINING_TASKS = {"asr": DropDimASRTask, "mt": DropDimMTTask, "st": DropDimSTTask}
+TRAINING_TASKS: dict[str, Any] = {"asr": DropDimASRTask, "mt": DropDimMTTask, "st": DropDimSTTask}
+
+
+def check_config(task: str, config: Mapping[str, Any]) -> None:
+    """Build the model and the optimiser around a made-up vocabulary, to find a mistake before there is any data."""
+    espnet_task, tokens = TRAINING_TASKS[task], ["<blank>", "<unk>", "<sos/eos>"]
+    args = parse_args(espnet_task.get_parser(), [], config)
+    check_options(args)
+    args.token_list, args.src_token_list, args.normalize = tokens, tokens, None
+    espnet_task.build_optimizers(args, espnet_task.build_model(args))
 
 
 def train(task: str, cmd: Sequence[str] | None = None, config: Mapping[str, Any] | None = None) -> None:

@@ -1,0 +1,69 @@
+"""The settings that ESPnet is given: a run's configs, with the files that the stages made."""
+
+from pathlib import Path
+
+from espnet_dropdim.config import Config, merge
+from espnet_dropdim.recipe.jobs import count_gpus, job_log
+from espnet_dropdim.recipe.layout import SPLITS, Layout
+from espnet_dropdim.recipe.prep_stages import FEATURE_SIZE
+
+
+def _input_type(layout: Layout) -> str:
+    return "kaldi_ark" if layout.run.task.speech else "text"
+
+
+def training_config(layout: Layout, encoder: Path | None) -> Config:
+    run, task = layout.run, layout.run.task
+    vocabulary = {
+        "token_type": "bpe",
+        "token_list": str(run.exp / "tokens.txt"),
+        "bpemodel": str(run.exp / "bpe.model"),
+    }
+    files: Config = {"output_dir": str(run.exp), "seed": run.options.seed, "resume": True, **vocabulary}
+    defaults: Config = {"fold_length": [800 if task.speech else 150, 150]}
+    inputs = [
+        ("feats.scp" if task.speech else "src_text", task.input_name, _input_type(layout)),
+        ("text", "text", "text"),
+    ]
+    if task.translates:
+        files |= {f"src_{key}": value for key, value in vocabulary.items()}
+    if task.speech:
+        files["input_size"] = FEATURE_SIZE
+        defaults["normalize"] = "global_mvn"
+        if run.config.get("normalize", "global_mvn") == "global_mvn":
+            files["normalize_conf"] = {"stats_file": str(run.exp / "feats_stats.npz")}
+        if any(run.config.get("model_conf", {}).get(name) for name in ("asr_weight", "mt_weight")):
+            inputs.append(("src_text", "src_text", "text"))
+    for split in SPLITS:
+        files[f"{split}_data_path_and_name_and_type"] = [
+            [str(layout.filtered / split / file), *rest] for file, *rest in inputs
+        ]
+        files[f"{split}_shape_file"] = [
+            str(layout.stats / split / f"{name}_shape") for name in (task.input_name, "text")
+        ]
+    files |= {"ngpu": count_gpus(run.options.ngpu), "init_encoder": encoder and str(encoder)}
+    return merge(defaults | run.config, files)
+
+
+def inference_config(layout: Layout, inputs: Path, output: Path) -> Config:
+    run, task = layout.run, layout.run.task
+    return run.inference | {
+        "output_dir": str(output),
+        "ngpu": count_gpus(run.options.ngpu),
+        "data_path_and_name_and_type": [[str(inputs), task.input_name, _input_type(layout)]],
+        f"{task.name}_train_config": str(run.exp / "config.yaml"),
+        f"{task.name}_model_file": str(run.model_file),
+    }
+
+
+def check_settings(layout: Layout) -> None:
+    """Refuse a mistake in the user's own settings now, rather than after hours of data stages or training."""
+    run, task = layout.run, layout.run.task.name
+    own = [getattr(run.options, f"{job}_{kind}") for job in (task, "inference") for kind in ("config", "args")]
+    if any(own) and not (run.exp / "checkpoint.pth").exists():
+        with job_log(Path("dump/settings.log")):
+            from espnet_dropdim.decoding.options import parse_inference_args
+            from espnet_dropdim.training.tasks import check_config
+
+            check_config(task, training_config(layout, None))
+            parse_inference_args(task, [], inference_config(layout, Path("input"), Path("output")))
