@@ -8,7 +8,7 @@ from pathlib import Path
 from espnet_dropdim.config import SHARE, read_yaml
 from espnet_dropdim.corpora import CORPORA
 from espnet_dropdim.corpora.check import read_and_check
-from espnet_dropdim.corpora.locate import find_archives, find_root, unpack
+from espnet_dropdim.corpora.locate import check_language, find_archives, find_root, unpack
 from espnet_dropdim.corpora.records import Source
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.recipe.plan import DataSettings
@@ -35,6 +35,8 @@ def check_corpus(path: Path, src: str | None, tgt: str | None) -> bool:
         corpus = CORPORA[name]
         if corpus.marker and (root := find_root(corpus, path, *langs)):
             return _report(name, Source(root, *langs))
+    for name, langs in known.items():
+        check_language(CORPORA[name], path, *langs)
     archives = [a for name, langs in known.items() for a in find_archives(CORPORA[name], path, *langs)]
     if archives:
         with tempfile.TemporaryDirectory() as scratch:
@@ -46,8 +48,7 @@ def check_corpus(path: Path, src: str | None, tgt: str | None) -> bool:
 def _report(name: str, source: Source) -> bool:
     checked = read_and_check(CORPORA[name], source)
     print(f"{name} corpus in {source.root}")
-    for set_name in checked.sets:
-        print(f"  {set_name}: {checked.describe(set_name)}")
+    print(checked.report())
     problems = checked.problems + checked.audio_problems
     print(f"{len(problems) or 'no'} problem{'s' * (len(problems) != 1)}", *problems, sep="\n  ")
     return not problems

@@ -17,7 +17,7 @@ MAX_LINE_CHARS = 10_000
 
 
 def read_lines(path: Path, problems: Problems | None = None, max_chars: int = MAX_LINE_CHARS) -> list[str]:
-    """The lines of a UTF-8 file (or .gz). Only LF ends a line, so parallel files never slip.
+    """The lines of a UTF-8 file (or .gz). Where it has LF, only that ends a line, so parallel files never slip.
 
     A bad line is noted in `problems` and comes back empty; without `problems` it is an error.
     """
@@ -26,10 +26,10 @@ def read_lines(path: Path, problems: Problems | None = None, max_chars: int = MA
         data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
-    if b"\0" in data:
-        raise UserError(f"{path}: is not UTF-8 text (it has NUL bytes, as UTF-16 does); save it as UTF-8")
-    if b"\n" not in data and data.count(b"\r") > 1:
-        raise UserError(f"{path}: its lines end in CR alone; save it with LF or CRLF line endings")
+    if b"\n\0" in data or b"\0\n" in data or data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise UserError(f"{path}: is UTF-16 or binary, not UTF-8 text; save it as UTF-8")
+    if b"\n" not in data and data.count(b"\r") > 1:  # as Excel for Mac saves
+        data = data.replace(b"\r", b"\n")
     lines = []
     for number, raw in enumerate(data.removesuffix(b"\n").split(b"\n") if data else [], 1):
         line = ""

@@ -1,6 +1,7 @@
 """What differs between ASR, MT and ST. Everything else is written once against this table."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -11,17 +12,29 @@ class Task:
     metric: str  # the paper's figure
     ctc_layer: str  # the model's attribute that holds a CTC layer over the output tokens
     ctc_weight: str  # that layer's weight in model_conf
+    default_ctc_weight: float = 0.0  # ESPnet's
 
     @property
     def input_name(self) -> str:
         """ESPnet's name for the input in a batch."""
         return "speech" if self.speech else "src_text"
 
+    def trains_ctc(self, config: dict[str, Any]) -> bool:
+        return bool(config.get("model_conf", {}).get(self.ctc_weight, self.default_ctc_weight))
+
 
 TASKS = {
     task.name: task
     for task in (
-        Task("asr", speech=True, translates=False, metric="wer", ctc_layer="ctc", ctc_weight="ctc_weight"),
+        Task(
+            "asr",
+            speech=True,
+            translates=False,
+            metric="wer",
+            ctc_layer="ctc",
+            ctc_weight="ctc_weight",
+            default_ctc_weight=0.5,
+        ),
         Task("mt", speech=False, translates=True, metric="bleu", ctc_layer="ctc", ctc_weight="ctc_weight"),
         Task("st", speech=True, translates=True, metric="bleu", ctc_layer="st_ctc", ctc_weight="st_mtlalpha"),
     )

@@ -73,7 +73,8 @@ def test_another_language_shares_the_work_folder(stage1, must_c, tmp_path):
     stage1("must_c/mt1", must_c.parent, "--tgt_lang", "fr")
     assert (tmp_path / "work/data/train.en-fr/text.lc.fr").exists()
     assert "up to date" in stage1("must_c/mt1", None)
-    assert "MUSTC_v*_en-it.tar.gz" in stage1("must_c/mt1", must_c.parent, "--tgt_lang", "it", fails=True)
+    for corpus in (must_c.parent, write(tmp_path / "MUSTC_v1.0_en-fr.tar.gz", ["never unpacked"])):
+        assert "name the language with --tgt_lang" in stage1("must_c/mt1", corpus, "--tgt_lang", "it", fails=True)
 
 
 @pytest.mark.parametrize(
@@ -243,10 +244,11 @@ def test_the_real_tst_common_stays_whole(tiny_run, must_c, shared, tmp_path):
     shutil.rmtree(work / "dump")  # half a gigabyte
 
 
-@pytest.mark.parametrize("suffix", ["flac", "ogg", "aiff"])
-def test_other_audio_formats_cut_short_are_found(suffix, stage1, tmp_path):
-    audio = write_audio(tmp_path / f"a.{suffix}", 5)
-    manifest = write(tmp_path / "m.csv", ["id,audio,transcript", f"a,{audio.name},x", f"b,{audio.name},y"])
-    stage1("custom/asr1", manifest)
+@pytest.mark.parametrize("kind", ["FLAC", "OGG", "AIFF", "NIST", "W64", "RF64", "MP3", "WAV GSM610", "WAV G721_32"])
+def test_each_audio_format_is_read_whole_and_refused_when_cut_short(kind, stage1, tmp_path):
+    audio = write_audio(tmp_path / "audio", 5, **dict(zip(["format", "subtype"], kind.split(), strict=False)))
+    manifest = write(tmp_path / "m.csv", ["id,audio,start,end,transcript", "a,audio,0,2,x", "b,audio,3,5,y"])
+    stage1("custom/asr1", manifest, "--stop_stage", 3)
+    assert list(read_table(tmp_path / "work/dump/fbank/train/utt2num_frames").values()) == ["198"]
     audio.write_bytes(audio.read_bytes()[: audio.stat().st_size // 2])
     assert "m.csv:" in stage1("custom/asr1", manifest, fails=True)

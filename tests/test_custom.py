@@ -70,13 +70,38 @@ def test_a_manifest_as_users_save_it(form, prepare):
     assert prepare(FORMS[form]) == clean
 
 
-@given(st.lists(st.text('ab ,;"\t', max_size=8), min_size=1, max_size=4), st.sampled_from(",;\t"))
+@given(st.lists(st.text('ab ,;"', max_size=8), min_size=1, max_size=4), st.sampled_from(",;\t"))
 def test_whatever_a_spreadsheet_writes_is_read_back(tmp_path_factory, cells, separator):
     path = tmp_path_factory.getbasetemp() / "round-trip.csv"
     path.write_text(table([["id", "transcript"], *([f"u{i}", cell] for i, cell in enumerate(cells))], separator))
     source = Source(path, "en", "de")
     assert [u.transcript for u in read_manifest(path, source)] == [cell.strip() for cell in cells]
     assert not source.problems
+
+
+def test_a_quotation_across_rows_of_a_tsv_swallows_none(tmp_path):
+    path = write(tmp_path / "m.tsv", ["id\ttranscript", 'a\t"I am coming,', "b\tnow", 'c\the said."'])
+    assert [u.transcript for u in read_manifest(path, Source(path, "en", "de"))] == [
+        '"I am coming,',
+        "now",
+        'he said."',
+    ]
+
+
+def test_german_asr_is_not_given_the_translations(cli, corpus, tmp_path):
+    (corpus / "all.csv").write_text(table([HEADER, *ROWS]))
+    cli("run", "custom/asr1", "--corpus", corpus, "--src_lang", "de", "--workdir", tmp_path, "--stop_stage", 1)
+    assert set(read_table(tmp_path / "data/train/text.raw.de").values()) <= {row[4] for row in ROWS}
+
+
+def test_no_file_of_a_folder_is_dropped_silently(cli, tmp_path):
+    for name in ("train.{}", "dev.{}.txt", "heldout.{}"):
+        for lang in ("en", "de"):
+            write(tmp_path / name.format(lang), map(sentence, range(5)))
+    report = cli("doctor", "--corpus", tmp_path)
+    assert "dev: 5 utterances\n" in report and "named so: heldout.de, heldout.en" in report
+    write(tmp_path / "train.tok.en", map(sentence, range(5)))
+    assert "more than once: train.de, train.en, train.tok.en" in cli("doctor", "--corpus", tmp_path, fails=True)
 
 
 def test_bad_rows_are_all_named(prepare):
@@ -99,7 +124,7 @@ def test_bad_rows_are_all_named(prepare):
     ("text", "message"),
     [
         (table(ROWS), "no header row"),
-        (table([["id", "audio", "start_time", "end_time", *HEADER[4:]], *ROWS]), "not 'start_time'"),
+        (table([["id", "audio", "t_start", "t_end", *HEADER[4:]], *ROWS]), "not 't_start'"),
         (table([row[:5] for row in [HEADER, *ROWS]]), "needs the translation"),
         (table([HEADER, *ROWS]) + 'x,a.wav,0,1,"open,b\n', "all.csv:26: a quotation mark"),
         (table([HEADER]), "is empty"),
@@ -174,9 +199,18 @@ def test_all_three_tasks_share_data_and_test_sets_stay_whole(tiny_run, corpus, t
         assert {name: figures["utterances"] for name, figures in results.items()} == {"dev": 3, "test": 5}
 
 
-def test_st_without_transcripts_starts_from_scratch(tiny_run, corpus):
-    (corpus / "all.csv").write_text(table([*row[:4], row[5]] for row in [HEADER, *ROWS]))
-    assert "starts from scratch" in tiny_run("custom/st1", "--corpus", corpus)
+@pytest.mark.parametrize(("bare", "message"), [("train", "starts from scratch"), ("test", "starts from the encoder")])
+def test_st_without_transcripts(bare, message, tiny_run, corpus):
+    (corpus / "train.csv").write_text(table([HEADER, *ROWS]))
+    (corpus / f"{bare}.csv").write_text(table([*row[:4], row[5]] for row in [HEADER, *ROWS]))
+    assert message in tiny_run("custom/st1", "--corpus", corpus)
+
+
+def test_a_model_without_ctc_is_decoded_without_it(tiny_run, corpus):
+    (corpus / "train.csv").write_text(table([HEADER, *ROWS]))
+    words = ["custom/asr1", "--corpus", corpus, "--asr_config", "conf/train/paper_asr.yaml"]
+    assert "trains no CTC" in tiny_run(*words, "--inference_args", "--ctc_weight 0.5", fails=True)
+    assert "WER" in tiny_run(*words)
 
 
 def test_parallel_text_in_a_language_without_rules(tiny_run, tmp_path):

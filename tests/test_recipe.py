@@ -101,6 +101,9 @@ def test_bad_options_are_refused_before_any_work(recipe, options, message):
         (["--st_args", "--max_epochs 3"], "did you mean 'max_epoch'"),
         (["--st_args", "--decoder_conf after_residual.rate=1.5", "--method", "dropdim_random"], "[0, 1)"),
         (["--st_args", "--optim_conf learning_rate=1"], "learning_rate"),
+        (["--asr_args", "--max_epochs 3"], "did you mean 'max_epoch'"),
+        (["--pretrained_asr", "nowhere"], "--pretrained_asr: there is no"),
+        (["--st_args", "--token_type char --seed 5"], "the recipe sets seed, token_type itself"),
         (["--inference_args", "--beam 3"], "did you mean 'beam_size'"),
     ],
 )
@@ -225,6 +228,8 @@ def test_skipped_stages_must_be_up_to_date(tiny_run, must_c):
     tiny_run("must_c/asr1", "--corpus", must_c, "--stop_stage", 10)
     assert "run from --stage 3" in tiny_run("must_c/asr1", "--stage", 11, "--feats_type", "fbank", fails=True)
     assert "no finished training" in tiny_run("must_c/asr1", "--stage", 12, fails=True)
+    write(must_c / "data/dev/txt/dev.en", ["edited"] * 3)
+    assert "run from --stage 1" in tiny_run("must_c/asr1", "--stage", 11, fails=True)
     shutil.rmtree(must_c)  # once there are features, the corpus is not needed
     assert stages_run(tiny_run("must_c/asr1", "--stage", "train")) == [11, 12, 13]
 

@@ -76,6 +76,8 @@ def test_subwords_give_the_text_back_unchanged(tmp_path):
 def test_only_lf_ends_a_line(tmp_path):
     (tmp_path / "f").write_bytes("\ufeffa\u2028b\r\nc\rd\x85e\n\nlast".encode())
     assert read_lines(tmp_path / "f") == ["a\u2028b", "c\rd\x85e", "", "last"]
+    (tmp_path / "f").write_bytes(b"a\rb\rc\r")
+    assert read_lines(tmp_path / "f") == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize(
@@ -83,10 +85,9 @@ def test_only_lf_ends_a_line(tmp_path):
     [
         ("ok\nschön\n".encode("latin-1"), "f:2: byte 0xf6 is not UTF-8"),
         ("a\nb\n".encode("utf-16"), "UTF-16"),
-        (b"a\rb\rc\r", "CR alone"),
         (b"a\n" + b"x" * 10_001, "f:2: .* the limit is 10,000"),
     ],
-    ids=["latin-1", "utf-16", "cr", "long"],
+    ids=["latin-1", "utf-16", "long"],
 )
 def test_unreadable_text_names_its_cause(data, message, tmp_path):
     (tmp_path / "f").write_bytes(data)

@@ -11,6 +11,7 @@ import torch
 import yaml
 from helpers import write
 
+from espnet_dropdim.devices import gpu_problem
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.plugin import ESPNET_TASKS
 from espnet_dropdim.training import checkpoints, loop
@@ -194,6 +195,22 @@ def test_precision_follows_the_gpu(capability, dtype, monkeypatch):
     assert choose_precision("auto", torch.device("cuda")) == dtype
 
 
+@pytest.mark.parametrize(
+    ("capability", "builds", "works"),
+    [
+        ((7, 0), "sm_75 sm_80 compute_120", False),
+        ((7, 0), "sm_70", True),
+        ((8, 9), "sm_86", True),
+        ((9, 0), "sm_86", False),
+    ],
+)
+def test_a_gpu_that_torch_has_no_kernels_for_is_noticed(capability, builds, works, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", builds.split)
+    assert (gpu_problem() is None) == works
+
+
 @pytest.mark.parametrize(("flag", "dtype"), [("avx2", torch.float32), ("avx512_bf16", torch.bfloat16)])
 def test_precision_follows_the_cpu(flag, dtype, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {flag: True})
@@ -217,6 +234,7 @@ def test_reduced_precision_learns(dtype, flags, monkeypatch):
         (["--model_conf", "lsm_wieght=0.1"], "did you mean 'lsm_weight'"),
         (["--model_conf", "lsm_weight=1.5"], r"\[0, 1\)"),
         ([*NOISE, "--encoder", "transformer"], "needs `encoder: dropdim_transformer`"),
+        (["--best_model_criterion", "valid,bleu,max"], "names nothing that this model reports.*acc"),
         (["--precision", "float16"], "needs a GPU"),
     ],
 )

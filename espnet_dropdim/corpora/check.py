@@ -1,11 +1,11 @@
 """Checking what a reader gave, and splitting off a validation set."""
 
-import re
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from espnet_dropdim.corpora import audio
 from espnet_dropdim.corpora.records import Corpus, Sets, Source, Utterance
 from espnet_dropdim.errors import Problems, UserError
 from espnet_dropdim.progress import progress_bar
@@ -20,41 +20,28 @@ class Checked:
     problems: Problems  # these stop every task
     audio_problems: Problems = field(default_factory=Problems)  # these stop only the tasks that use speech
     clipped: dict[str, list[str]] = field(default_factory=dict)  # per set, the ids that overran their audio
-    split_off: bool = False
+    split_off: str | None = None  # the validation set's name, where it was split off train
+    ignored: list[Path] = field(default_factory=list)
 
     @property
     def has_audio(self) -> bool:
         return not self.audio_problems and all(u.audio for utterances in self.sets.values() for u in utterances)
 
-    def describe(self, name: str) -> str:
+    def report(self, suffix: str = "") -> str:
+        lines = [f"  {name}{suffix}: {self._describe(name)}" for name in self.sets]
+        if self.ignored:
+            lines.append(f"  not used, since no set is named so: {', '.join(path.name for path in self.ignored)}")
+        return "\n".join(lines)
+
+    def _describe(self, name: str) -> str:
         text = f"{len(self.sets[name]):,} utterances"
         if seconds := sum(u.end - u.start for u in self.sets[name] if u.end is not None):
             text += f", {seconds / 3600:.2f} hours"
         if self.clipped.get(name):
             text += f", {len(self.clipped[name])} clipped at the end of their audio"
-        return text
-
-
-def _duration(path: Path) -> float | str:
-    """An audio file's length in seconds, or what is wrong with it."""
-    import soundfile
-
-    if not path.is_file():
-        return "is missing"
-    try:
-        with soundfile.SoundFile(path) as audio:
-            # libsndfile shortens a cut WAV file silently and only logs it. Piped files claim 2 or 4 GB.
-            sizes = re.findall(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", audio.extra_info, re.M)
-            cut = any(int(real) < int(claimed) < 0x7FFF0000 for claimed, real in sizes)
-            try:
-                if audio.frames and audio.format != "MP3":
-                    audio.seek(audio.frames - 1)
-                    cut = cut or len(audio.read(1)) == 0 or "lacks an end-of-stream" in audio.extra_info
-            except soundfile.SoundFileError:
-                cut = True
-            return "is shorter than its header says" if cut else audio.frames / audio.samplerate
-    except soundfile.SoundFileError as error:
-        return f"cannot be read as audio ({getattr(error, 'error_string', error)})"
+        if silent := sum(u.end == u.start for u in self.sets[name]):
+            text += f", {silent} with no audio at all"
+        return text + (" (split off train)" if name == self.split_off else "")
 
 
 def _check_audio(checked: Checked, source: Source) -> None:
@@ -67,7 +54,7 @@ def _check_audio(checked: Checked, source: Source) -> None:
     source.touched.update(origins)
     durations = {}
     with ThreadPoolExecutor(4) as pool, progress_bar("checking audio", len(origins), "file") as bar:
-        for path, duration in zip(origins, pool.map(_duration, origins), strict=True):
+        for path, duration in zip(origins, pool.map(audio.duration, origins), strict=True):
             if isinstance(duration, str):
                 checked.audio_problems.add(origins[path], f"the audio file {path} {duration}")
             else:
@@ -120,15 +107,17 @@ def split_validation(train: list[Utterance]) -> tuple[list[Utterance], list[Utte
 
 def read_and_check(corpus: Corpus, source: Source) -> Checked:
     """Everything that is wrong is collected, not raised. The sets come as train, validation, then the tests."""
-    checked = Checked(corpus.read(source), source.problems)
+    checked = Checked(corpus.read(source), source.problems, ignored=source.ignored)
     sets = checked.sets
     for name, utterances in sets.items():
         _check_ids(utterances, checked.problems)
+        for utterance in utterances if source.src_lang == source.tgt_lang else ():
+            utterance.translation = None  # this is ASR, and its text files must not hold the translations
         if not utterances and not checked.problems:
             checked.problems.add(source.root, f"the set {name!r} is empty")
     if corpus.valid not in sets and not checked.problems:
         sets["train"], sets[corpus.valid] = split_validation(sets["train"])
-        checked.split_off = True
+        checked.split_off = corpus.valid
     checked.sets = {name: sets[name] for name in ("train", corpus.valid) if name in sets} | sets
     _check_audio(checked, source)
     return checked

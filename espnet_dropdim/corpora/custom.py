@@ -9,7 +9,7 @@ from espnet_dropdim.corpora.parallel_text import read_parallel_text
 from espnet_dropdim.corpora.records import Corpus, Sets, Source, Utterance
 from espnet_dropdim.errors import UserError
 
-_SET_NAME = re.compile(r"train|dev|val|valid|validation|(test|tst|eval)([-_\d][\w-]*)?")
+_SET_NAME = re.compile(r"train|dev|val|valid|validation|(news)?(test|tst|eval)([-_\d][\w-]*)?")
 _MANIFEST_SUFFIXES = (".tsv", ".csv")
 
 HELP = (
@@ -20,22 +20,29 @@ HELP = (
 )
 
 
+def _is_table(path: Path) -> bool:
+    return is_kaldi_folder(path) if path.is_dir() else path.suffix.lower() in _MANIFEST_SUFFIXES
+
+
+def _language(path: Path) -> str | None:
+    return path.name.lower().removesuffix(".gz").removesuffix(".txt").rpartition(".")[2] if path.is_file() else None
+
+
 def _read_set(name: str, paths: list[Path], source: Source) -> list[Utterance] | None:
     """From the files and folders that bear a set's name. None where they are no set, as a folder of audio is not."""
-    tables = [p for p in paths if (is_kaldi_folder(p) if p.is_dir() else p.suffix.lower() in _MANIFEST_SUFFIXES)]
-    by_lang = {path.name.lower().removesuffix(".gz").rpartition(".")[2]: path for path in paths if path.is_file()}
-    langs = [source.src_lang.lower(), source.tgt_lang.lower()]
-    texts = [by_lang[lang] for lang in langs if lang in by_lang]
-    if len(tables) + (len(texts) == 2) > 1:
-        raise UserError(
-            f"{source.root}: the set {name!r} is there more than once: {', '.join(p.name for p in tables + texts)}"
-        )
+    tables = [path for path in paths if _is_table(path)]
+    sources, targets = (
+        [path for path in paths if _language(path) == lang] for lang in (source.src_lang, source.tgt_lang)
+    )
+    found = ", ".join(path.name for path in paths)
+    if len(tables) + len(sources) * len(targets) > 1:
+        raise UserError(f"{source.root}: the set {name!r} is there more than once: {found}; name others like test_2024")
     if tables:
         return read_kaldi(tables[0], source) if tables[0].is_dir() else read_manifest(tables[0], source)
-    if len(texts) == 2:
-        return read_parallel_text(name, texts, source)
-    if texts:
-        found = ", ".join(path.name for path in paths)
+    if sources and targets:
+        return read_parallel_text(name, sources + targets, source)
+    if sources or targets:
+        langs = f"{source.src_lang} and {source.tgt_lang}"
         raise UserError(f"{source.root}: has {found}, but not both of {langs}; set --src_lang and --tgt_lang")
     return None
 
@@ -60,6 +67,10 @@ def read(source: Source) -> Sets:
         raise UserError(
             f"{root}: found no training set among: {listed}. {HELP.format(src=source.src_lang, tgt=source.tgt_lang)}"
         )
+    others = (path for name, paths in groups.items() if name not in sets for path in paths)
+    source.ignored = [
+        path for path in others if _is_table(path) or _language(path) in (source.src_lang, source.tgt_lang)
+    ]
     validation = [name for name in ("dev", "valid", "validation", "val") if name in sets]
     return {"dev" if [name] == validation[:1] else name: utterances for name, utterances in sets.items()}
 

@@ -23,6 +23,15 @@ def is_archive(path: Path) -> bool:
     return path.is_file() and path.name.lower().endswith(_ARCHIVE_SUFFIXES)
 
 
+def _roots(path: Path, marker: str) -> list[Path]:
+    folders = [path] if path.is_dir() else []
+    for _ in range(3):
+        if roots := [folder for folder in folders if any(folder.glob(marker))]:
+            return roots
+        folders = sorted(child for folder in folders for child in folder.glob("*/") if child.is_dir())
+    return []
+
+
 def find_root(corpus: Corpus, path: Path, src: str, tgt: str) -> Path | None:
     """The corpus's top folder, at `path` or up to two levels below it."""
     if is_archive(path):
@@ -30,15 +39,22 @@ def find_root(corpus: Corpus, path: Path, src: str, tgt: str) -> Path | None:
     if not corpus.marker:  # an archive's single top folder is no set
         entries = [entry for entry in path.glob("[!._]*") if path.is_dir()]
         return entries[0] if len(entries) == 1 and entries[0].is_dir() else path
-    folders = [path] if path.is_dir() else []
-    for _ in range(3):
-        roots = [folder for folder in folders if any(folder.glob(corpus.marker.format(src=src, tgt=tgt)))]
-        if len(roots) > 1:
-            raise UserError(f"{path} holds several copies of the corpus; give one of: {', '.join(map(str, roots))}")
-        if roots:
-            return roots[0]
-        folders = sorted(child for folder in folders for child in folder.glob("*/") if child.is_dir())
-    return None
+    roots = _roots(path, corpus.marker.format(src=src, tgt=tgt))
+    if len(roots) > 1:
+        raise UserError(f"{path} holds several copies of the corpus; give one of: {', '.join(map(str, roots))}")
+    return roots[0] if roots else None
+
+
+def check_language(corpus: Corpus, path: Path, src: str, tgt: str) -> None:
+    """Where `path` is the corpus in another language only, say so, before anything is unpacked."""
+
+    def found(lang: str) -> list[Path]:
+        patterns = [pattern.format(src=src, tgt=lang) for pattern in corpus.archives if "{tgt}" in pattern]
+        archives = [file for file in (path, *path.glob("*")) if any(map(file.match, patterns))]
+        return archives + _roots(path, corpus.marker.format(src=src, tgt=lang))
+
+    if corpus.language_pairs and not found(tgt) and (others := found("??")):
+        raise UserError(f"there is no {src}-{tgt} in {', '.join(map(str, others))}; name the language with --tgt_lang")
 
 
 def find_archives(corpus: Corpus, path: Path, src: str, tgt: str) -> list[Path]:

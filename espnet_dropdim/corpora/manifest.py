@@ -9,7 +9,7 @@ from espnet_dropdim.corpora.records import Source, Utterance, seconds
 from espnet_dropdim.errors import UserError
 
 COLUMNS = ("id", "audio", "start", "end", "speaker", "transcript", "translation")
-_QUOTED_OR_PLAIN = re.compile(r'(?:"(?:[^"]|"")*"|[^"\t\n]*)(?:[\t\n]|\Z)')
+_QUOTED_OR_PLAIN = re.compile(r'(?:"(?:[^"\t]|"")*"|[^"\t\n]*)(?:[\t\n]|\Z)')
 
 
 def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
@@ -60,7 +60,9 @@ def read_manifest(path: Path, source: Source) -> list[Utterance]:
             row = dict(zip(names, cells, strict=False))
             utterance = Utterance(row["id"], origin, row.get("transcript"), row.get("translation"))
             utterance.speaker = row.get("speaker", "")
-            if "audio" in row:
+            if row.get("audio") == "":
+                problems.add(origin, "the audio cell is empty")
+            elif "audio" in row:
                 utterance.audio = path.parent / row["audio"]
                 utterance.start = seconds(row.get("start") or 0, "start", origin, problems)
                 utterance.end = seconds(row["end"], "end", origin, problems) if row.get("end") else None
@@ -74,8 +76,8 @@ def _check_header(names: list[str], origin: str) -> None:
     if "id" not in names:
         raise UserError(f"{origin}: there is no `id` column among: {', '.join(names)}")
     # Other columns are ignored, but ignoring times would give every row its whole recording.
-    times = [name for name in names if name not in COLUMNS and re.match("start|end(?![a-z])|begin|stop|offset", name)]
-    if times or ("start" in names and "end" not in names and "duration" in names):
-        raise UserError(
-            f"{origin}: give times in columns named `start` and `end`, in seconds, not {(times or ['duration'])[0]!r}"
-        )
+    words = "(?<![a-z])(start|end|begin|stop|offset|onset|from|to)(time|sec)?(?![a-z])"
+    times = [name for name in names if name not in COLUMNS and re.search(words, name)]
+    times += ["duration"] if "start" in names and "duration" in names else []
+    if times and "audio" in names and not {"start", "end"} <= set(names):
+        raise UserError(f"{origin}: give times in columns named `start` and `end`, in seconds, not {times[0]!r}")

@@ -35,6 +35,7 @@ class Source:
     tgt_lang: str
     problems: Problems = field(default_factory=Problems)
     touched: set[Path] = field(default_factory=set)
+    ignored: list[Path] = field(default_factory=list)  # what looks like data, but belongs to no set
 
     def lines(self, path: Path) -> list[str] | None:
         """None where the file cannot be read, which is then a noted problem."""

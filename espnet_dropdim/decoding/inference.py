@@ -13,10 +13,10 @@ from espnet2.text.build_tokenizer import build_tokenizer
 from espnet2.train.dataset import ESPnetDataset
 from torch import Tensor
 
-from espnet_dropdim.allocator import keep_freed_memory
 from espnet_dropdim.decoding.options import parse_inference_args
 from espnet_dropdim.decoding.rules import Hypothesis, SearchSettings
 from espnet_dropdim.decoding.searcher import Searcher
+from espnet_dropdim.devices import prepare_device
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.files import read_table, write_lines, write_table
 from espnet_dropdim.inputs import check_data_files
@@ -76,14 +76,11 @@ def decode(task: str, cmd: Sequence[str] | None = None, config: Mapping[str, Any
     """Decode, given the flags `cmd` or the same settings as a mapping. `capped` lists the ids that hit the cap."""
     args = parse_inference_args(task, cmd, config)
     logging.basicConfig(level=args.log_level, format="%(asctime)s %(levelname)s: %(message)s")
-    if args.ngpu and not torch.cuda.is_available():
-        raise UserError("ngpu is 1, but torch sees no GPU; use --ngpu 0")
+    device = prepare_device(args.ngpu)
     check_data_files(args.data_path_and_name_and_type)
-    if not args.ngpu:
-        keep_freed_memory()
     weights = Path(args.model_file)
     train_config = Path(args.train_config or weights.with_name("config.yaml"))
-    model = Model.load(TASKS[task], train_config, weights, "cuda" if args.ngpu else "cpu", args.dtype)
+    model = Model.load(TASKS[task], train_config, weights, device, args.dtype)
     searcher = _searcher(model, args)
 
     inputs = [triple for triple in args.data_path_and_name_and_type if triple[1] == model.task.input_name]

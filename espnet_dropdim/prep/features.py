@@ -62,11 +62,12 @@ def _read_clips(path: Path, clips: list[Clip]) -> Iterator[tuple[str, np.ndarray
     """Mono 16 kHz samples. Speed perturbation reads the audio as if it had another rate, as sox's `speed` does."""
     try:
         with soundfile.SoundFile(path) as audio:
+            whole = None if audio.seekable() else audio.read(audio.frames, dtype="float32")  # as GSM and G.721 are not
             for key, start, end, speed in clips:
                 first, last = (min(round(time * audio.samplerate), audio.frames) for time in (start, end))
-                if first != audio.tell() and last > first:
+                if whole is None and first != audio.tell() and last > first:
                     audio.seek(first)
-                samples = audio.read(last - first, dtype="float32")
+                samples = audio.read(last - first, dtype="float32") if whole is None else whole[first:last]
                 if last - first - len(samples) > audio.samplerate // 10:  # an MP3 header's length is rough
                     raise UserError(f"{path}: the audio ends before its header says, inside {key}")
                 if not np.isfinite(samples).all():

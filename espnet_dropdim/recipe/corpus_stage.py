@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from espnet_dropdim.corpora.check import Checked, read_and_check
-from espnet_dropdim.corpora.locate import download, find_archives, find_root, unpack
+from espnet_dropdim.corpora.locate import check_language, download, find_archives, find_root, unpack
 from espnet_dropdim.corpora.records import Source
 from espnet_dropdim.errors import Problems, UserError
 from espnet_dropdim.files import digest, write_json, write_lines
@@ -17,15 +17,17 @@ from espnet_dropdim.recipe.steps import Step, Steps, is_whole, replacing
 PROBLEMS_SHOWN = 50
 
 
-def _signature(paths: Iterable[str]) -> str:
-    """Changes when one of these files does, or when a folder gains or loses an entry."""
+def _states(paths: Iterable[object]) -> dict[str, str | None]:
+    """For each path, something that changes when the file does, or when the folder gains or loses an entry."""
 
-    def state(path: Path) -> object:
+    def state(path: Path) -> str | None:
         if path.is_dir():  # the work folder's own entries may lie in a corpus's folder
-            return sorted({child.name for child in path.iterdir()} - {"data", "dump", "exp", "work", "downloads"})
-        return path.exists() and (path.stat().st_size, path.stat().st_mtime_ns)
+            return digest(
+                sorted({child.name for child in path.iterdir()} - {"data", "dump", "exp", "work", "downloads"})
+            )
+        return f"{(stat := path.stat()).st_size} {stat.st_mtime_ns}" if path.exists() else None
 
-    return digest([state(Path(path)) for path in paths])
+    return {name: state(Path(name)) for name in sorted(map(str, paths))}
 
 
 def _obtain(layout: Layout, path: Path | None) -> tuple[Path, list[Path]]:
@@ -38,11 +40,12 @@ def _obtain(layout: Layout, path: Path | None) -> tuple[Path, list[Path]]:
             raise UserError(f"--corpus {path} does not exist. {advice}")
         if root := find_root(corpus, path, *langs):
             return root, []
+        check_language(corpus, path, *langs)
         if not (archives := find_archives(corpus, path, *langs)):
             raise UserError(
                 f"--corpus {path}: found no {name} corpus with {corpus.marker.format(tgt=langs[1])}. {advice}"
             )
-        key = _signature(map(str, archives))
+        key = _states(archives)
         step = Step(Path("downloads", "_".join(archives[0].name.split())), key, partial(unpack, archives))
     elif corpus.generate:
         step = Step(Path("downloads", name), name, corpus.generate)
@@ -53,6 +56,7 @@ def _obtain(layout: Layout, path: Path | None) -> tuple[Path, list[Path]]:
     with Steps() as steps:
         steps.ensure(step)
     if not (root := find_root(corpus, step.folder, *langs)):
+        check_language(corpus, step.folder, *langs)
         raise UserError(f"{path or name} holds no {corpus.marker.format(tgt=langs[1])}. {advice}")
     return root, archives
 
@@ -90,18 +94,17 @@ def _build(layout: Layout, path: Path | None, folder: Path) -> None:
         where = f"a manifest column; in a Kaldi folder wav.scp, `text` or text.{langs[0]}, and text.{langs[1]}"
         raise UserError(f"{run.recipe} needs the {' and '.join(sorted(lacking))} of every set in {root} ({where})")
 
-    watched = sorted(map(str, {*source.touched, *archives}))
-    signature = _signature(watched)
+    watched = _states({*source.touched, *archives})
+    log.info("%s", checked.report(layout.suffix))
     (layout.record_folder / "corpus.json").unlink(missing_ok=True)  # from here on the old data is not whole
     for name, utterances in checked.sets.items():
         with replacing(Path("data", name + layout.suffix), run.corpus_name) as data:
             write_data_folder(data, utterances, langs, checked.has_audio, run.options.nj)
             write_lines(data / "clipped", checked.clipped.get(name, []))
-        split = " (split off train)" if checked.split_off and name == layout.corpus.valid else ""
-        log.info("  %s%s: %s%s", name, layout.suffix, checked.describe(name), split)
     sets = [name + layout.suffix for name in checked.sets]
     record = {"corpus": run.corpus_name, "path": path, "sets": sets, "contents": contents}
-    write_json(folder / "corpus.json", record | {"signature": signature, "watched": watched})
+    transcribed = all(checked.sets[name][0].transcript is not None for name in ("train", layout.corpus.valid))
+    write_json(folder / "corpus.json", record | {"can_train_asr": transcribed, "watched": watched})
 
 
 def data(layout: Layout) -> Iterator[Step]:
@@ -111,13 +114,16 @@ def data(layout: Layout) -> Iterator[Step]:
         raise UserError(f"{run.workdir} holds the corpus {record['corpus']}; give {run.recipe} another --workdir")
     path = run.corpus_path or (Path(record["path"]) if record and record["path"] else None)
 
-    def still_valid() -> bool:
+    def still_valid(skipped: bool) -> bool:
+        """A run that skips this stage can do without the corpus, but must not miss a change to it."""
         record = layout.read_record()
-        return (
-            _needs(layout) <= set(record["contents"])
-            and all(is_whole(Path("data", name), run.corpus_name) for name in record["sets"])
-            and _signature(record["watched"]) == record["signature"]
-        )
+        changed = [name for name, state in _states(record["watched"]).items() if state != record["watched"][name]]
+        if skipped:
+            return not any(Path(name).is_file() for name in changed) and (
+                "audio" in record["contents"] or not run.task.speech
+            )
+        whole = all(is_whole(Path("data", name), run.corpus_name) for name in record["sets"])
+        return whole and not changed and _needs(layout) <= set(record["contents"])
 
     key = (run.corpus_name, path, run.data.src_lang, run.data.tgt_lang)
     yield Step(layout.record_folder, key, partial(_build, layout, path), still_valid)

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from espnet_dropdim.config import Config, merge
+from espnet_dropdim.config import Config, flatten, merge
+from espnet_dropdim.errors import UserError
 from espnet_dropdim.recipe.jobs import count_gpus, job_log
 from espnet_dropdim.recipe.layout import SPLITS, Layout
 from espnet_dropdim.recipe.prep_stages import FEATURE_SIZE
@@ -10,6 +11,16 @@ from espnet_dropdim.recipe.prep_stages import FEATURE_SIZE
 
 def _input_type(layout: Layout) -> str:
     return "kaldi_ark" if layout.run.task.speech else "text"
+
+
+def _with_files(config: Config, files: Config) -> Config:
+    given = flatten(config)
+    if taken := [key for key, value in flatten(files).items() if given.get(key) not in (None, value)]:
+        raise UserError(
+            f"the recipe sets {', '.join(taken)} itself, so take that out of the config and the flags; "
+            "see its own options, such as --seed, --ngpu, --nbpe and --pretrained_asr"
+        )
+    return merge(config, files)
 
 
 def training_config(layout: Layout, encoder: Path | None) -> Config:
@@ -42,18 +53,19 @@ def training_config(layout: Layout, encoder: Path | None) -> Config:
             str(layout.stats / split / f"{name}_shape") for name in (task.input_name, "text")
         ]
     files |= {"ngpu": count_gpus(run.options.ngpu), "init_encoder": encoder and str(encoder)}
-    return merge(defaults | run.config, files)
+    return _with_files(defaults | run.config, files)
 
 
 def inference_config(layout: Layout, inputs: Path, output: Path) -> Config:
     run, task = layout.run, layout.run.task
-    return run.inference | {
+    files = {
         "output_dir": str(output),
         "ngpu": count_gpus(run.options.ngpu),
         "data_path_and_name_and_type": [[str(inputs), task.input_name, _input_type(layout)]],
         f"{task.name}_train_config": str(run.exp / "config.yaml"),
         f"{task.name}_model_file": str(run.model_file),
     }
+    return _with_files(run.inference, files)
 
 
 def check_settings(layout: Layout) -> None:

@@ -1,12 +1,14 @@
 """The door to ESPnet. Importing it takes seconds, so only a job that needs a model comes through here."""
 
 import contextlib
+import functools
 import logging
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from espnet_dropdim.errors import UserError
+from espnet_dropdim.progress import log
 
 
 @contextlib.contextmanager
@@ -32,10 +34,13 @@ def job_log(path: Path) -> Iterator[None]:
             root.setLevel(level)
 
 
+@functools.cache
 def count_gpus(asked: int | None) -> int:
     """`--ngpu` where given, else 1 where torch can use a GPU."""
     if asked is not None or not shutil.which("nvidia-smi"):
         return asked or 0
-    import torch
+    from espnet_dropdim.devices import gpu_problem
 
-    return int(torch.cuda.is_available())
+    if problem := gpu_problem():
+        log.warning("running on the CPU, since %s", problem)
+    return int(problem is None)

@@ -49,14 +49,17 @@ class Layout:
 
     @property
     def stats(self) -> Path:
-        return self.filtered.with_name(f"{self.filtered.name}_stats{digest(self.ctc_input_layer)[:4]}")
+        return self.filtered.with_name(f"{self.filtered.name}_stats{digest(self.length_rules)[:4]}")
 
     @property
-    def ctc_input_layer(self) -> str | None:
-        """The subsampling that a CTC loss sits on, where there is one: it bounds a target's length."""
+    def length_rules(self) -> tuple[str, bool] | None:
+        """A speech model's subsampling, and whether a CTC loss sits on it. Both bound what it can train on."""
         config, task = self.run.config, self.run.task
-        weight = config.get("model_conf", {}).get(task.ctc_weight, 0.5 if task.name == "asr" else 0)
-        return config.get("encoder_conf", {}).get("input_layer", "conv2d") if task.speech and weight else None
+        return (
+            (config.get("encoder_conf", {}).get("input_layer", "conv2d"), task.trains_ctc(config))
+            if task.speech
+            else None
+        )
 
     def features(self, name: str) -> Path:
         return Path("dump", self.run.data.feats_type, name)

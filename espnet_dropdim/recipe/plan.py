@@ -137,10 +137,12 @@ def plan(recipe: str, options: argparse.Namespace) -> Run:
         raise UserError(f"--src_lang and --tgt_lang are both {data.src_lang!r}")
     own_config, config, flags = _configs(settings, "train", options, task.name)
     config = merge(apply_method(config, options.method, task.name), flags)
-    if "seed" in flags or "ngpu" in flags:
-        raise UserError(f"give --seed and --ngpu to the recipe itself, not in --{task.name}_args")
     own_inference, inference, flags = _configs(settings, "inference", options, "inference")
+    if not task.trains_ctc(config) and not options.inference_config:  # the recipe's weight is for its own model
+        own_inference = inference = inference | {"ctc_weight": 0.0}
     inference = merge(inference, flags)
+    if inference.get("ctc_weight") and not task.trains_ctc(config):
+        raise UserError(f"decoding has a ctc_weight, but this model trains no CTC; set model_conf.{task.ctc_weight}")
     pretrained = _pretrained(recipe, settings, options, config)
 
     unlike = differences(asdict(own_data), asdict(data))

@@ -112,16 +112,19 @@ def tokens(layout: Layout) -> Iterator[Step]:
     yield Step(layout.tokens, digest_files(paths), build)
 
 
-def _fits_ctc(frames: int, target: list[int], input_layer: str) -> bool:
-    """CTC needs a frame for each token and one between equal neighbours. ESPnet scores a longer target as perfect."""
+def _unfit(frames: int, target: list[int], input_layer: str, ctc: bool) -> str | None:
+    """Why this model would learn nothing from an utterance, where ESPnet would say nothing."""
     for kernel, stride in SUBSAMPLING.get(input_layer, []):
         frames = (frames - kernel) // stride + 1
-    return frames >= len(target) + sum(a == b for a, b in itertools.pairwise(target))
+    if frames < 1:
+        return "too_few_frames"
+    repeats = sum(a == b for a, b in itertools.pairwise(target))  # CTC needs a blank between equal tokens
+    return "too_long_for_ctc" if ctc and frames < len(target) + repeats else None
 
 
 def stats(layout: Layout) -> Iterator[Step]:
     """ESPnet's shape files, which say what is batched and how. No model has to run for them."""
-    speech, input_layer = layout.run.task.speech, layout.ctc_input_layer
+    speech, rules = layout.run.task.speech, layout.length_rules
     files = ["text", "utt2num_frames" if speech else "src_text"]
 
     def build(folder: Path) -> None:
@@ -134,8 +137,8 @@ def stats(layout: Layout) -> Iterator[Step]:
             targets = {key: bpe.encode(text) for key, text in texts.items()}
             # ESPnet sorts by input length alone and keeps this order in a tie, so targets need little padding.
             for key, target in sorted(targets.items(), key=lambda item: len(item[1])):
-                if input_layer and not _fits_ctc(int(inputs[key]), target, input_layer):
-                    dropped[key] = "too_long_for_ctc"
+                if rules and (why := _unfit(int(inputs[key]), target, *rules)):
+                    dropped[key] = why
                     continue
                 shapes[key] = f"{len(target)},{vocabulary}"
                 input_shapes[key] = (
@@ -146,4 +149,4 @@ def stats(layout: Layout) -> Iterator[Step]:
             write_table(folder / split / f"{layout.run.task.input_name}_shape", input_shapes)
 
     inputs = [layout.tokens / "bpe.model", *(layout.filtered / split / file for split in SPLITS for file in files)]
-    yield Step(layout.stats, (input_layer, digest_files(inputs)), build)
+    yield Step(layout.stats, (rules, digest_files(inputs)), build)

@@ -64,8 +64,8 @@ def _make(name: str, title: str, layout: Layout, steps: Steps, skipped: bool) ->
 def train_encoder(asr: Run) -> Path | None:
     """Train the ASR run that ST starts from, on the data that ST prepared. Returns its model file."""
     with _working_in(asr.workdir):
-        if "transcript" not in Layout(asr).read_record()["contents"]:
-            log.info("the corpus has no transcripts to train an ASR encoder on, so ST starts from scratch")
+        if not Layout(asr).read_record()["can_train_asr"]:
+            log.info("ST starts from scratch: an ASR encoder needs transcripts in the training and validation sets")
             return None
     log.info("ST starts from the encoder of %s", asr.exp)
     run_stages(asr, STAGES["filter"], STAGES["train"], wait=True)
@@ -79,6 +79,14 @@ def _encoder(layout: Layout) -> Path | None:
     return pretrained and train_stage.named_encoder(pretrained, layout)
 
 
+def _check_early(layout: Layout) -> None:
+    check_settings(layout)
+    if isinstance(pretrained := layout.run.pretrained, Run):
+        check_settings(Layout(pretrained))
+    elif pretrained:
+        train_stage.named_encoder(pretrained, layout)
+
+
 def run_stages(run: Run, first: int, last: int, wait: bool = False) -> Results | None:
     """Returns each scored set's figures, where the stages reach that far.
 
@@ -87,7 +95,7 @@ def run_stages(run: Run, first: int, last: int, wait: bool = False) -> Results |
     with _working_in(run.workdir), Steps() as steps:
         layout = Layout(run)
         if first <= STAGES["train"] <= last:
-            check_settings(layout)
+            _check_early(layout)
         for name, number in STAGES.items():
             title = f"stage {number} ({name})"
             if number > last:

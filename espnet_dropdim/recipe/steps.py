@@ -18,7 +18,7 @@ class Step:
     folder: Path
     key: object  # the settings, and fingerprints of the inputs
     build: Callable[[Path], None]  # is given an empty folder
-    still_valid: Callable[[], bool] = lambda: True  # for inputs that only a build discovers
+    still_valid: Callable[[bool], bool] = lambda skipped: True  # for inputs that only a build discovers
 
 
 def is_whole(folder: Path, key: object) -> bool:
@@ -57,7 +57,7 @@ class Steps(ExitStack):
         """Returns whether it had to build. Where the user skipped the stage, `skipped` is the error for that."""
         lock = step.folder.with_name(".locks") / step.folder.name
         with locked(lock.with_name(f"{lock.name}.build")):
-            stale = not (is_whole(step.folder, step.key) and (skipped or step.still_valid()))
+            stale = not (is_whole(step.folder, step.key) and step.still_valid(skipped is not None))
             if stale and skipped:
                 raise UserError(skipped)
             if stale:

@@ -41,7 +41,7 @@ def read_study(path: Path, args: argparse.Namespace) -> tuple[str, list[Run]]:
     try:
         check_names(study, KEYS, "key")
         seeds, shared = args.seeds or study.get("seeds", 1), study.get("options") or {}
-        if type(seeds) is not int or seeds < 1:
+        if not str(seeds).isdecimal() or int(seeds) < 1:
             raise UserError(f"`seeds` is how many there are, 1 or more, not {seeds!r}")
         if not isinstance(shared, dict):
             raise UserError("`options` must map options of `run` to their values")
@@ -56,7 +56,9 @@ def read_study(path: Path, args: argparse.Namespace) -> tuple[str, list[Run]]:
             own = {key: value for key, value in shared.items() if _applies(key, recipe)}
             own["workdir"] = args.workdir / recipe.removeprefix("egs2/").split("/")[0]
             for method in _names(study, "methods"):
-                runs += [plan(recipe, run_options(own | {"method": method, "seed": seed + 1})) for seed in range(seeds)]
+                runs += [
+                    plan(recipe, run_options(own | {"method": method, "seed": seed + 1})) for seed in range(int(seeds))
+                ]
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     return str(study.get("description", "")).strip(), runs

@@ -15,7 +15,7 @@ from espnet2.tasks.mt import MTTask
 from espnet2.tasks.st import STTask
 
 from espnet_dropdim import compat
-from espnet_dropdim.allocator import keep_freed_memory
+from espnet_dropdim.devices import prepare_device
 from espnet_dropdim.errors import UserError, check_names
 from espnet_dropdim.files import locked
 from espnet_dropdim.inputs import check_data_files, parse_args
@@ -111,10 +111,7 @@ def train(task: str, cmd: Sequence[str] | None = None, config: Mapping[str, Any]
         espnet_task.main(args)  # ESPnet prints the config, or what is missing
         return
     check_options(args)
-    if args.ngpu and not torch.cuda.is_available():
-        raise UserError("ngpu is 1, but torch sees no GPU; use --ngpu 0")
+    prepare_device(args.ngpu)
     check_data_files([*args.train_data_path_and_name_and_type, *args.valid_data_path_and_name_and_type])
-    if not args.ngpu:
-        keep_freed_memory()
     with locked(Path(args.output_dir, ".train.lock"), busy=f"another process is training in {args.output_dir}"):
         espnet_task.main(args)

@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from espnet_dropdim import compat
 from espnet_dropdim.dropout import set_progress
+from espnet_dropdim.errors import UserError
 from espnet_dropdim.progress import log
 from espnet_dropdim.training import checkpoints, options
 from espnet_dropdim.training.loop import Loop
@@ -72,6 +73,7 @@ class Trainer:
                 break
             title = f"epoch {epoch}/{args.max_epoch}"
             self._run_epoch(epoch, title, train, valid)
+            self._check_criteria()
             self._save()
             left = (time.monotonic() - started) / (epoch - first + 1) * (args.max_epoch - epoch)
             log.info("%s: %s; %s left", title, self._summary(), tqdm.format_interval(left))
@@ -101,6 +103,18 @@ class Trainer:
             for phase in ("train", "valid"):
                 with SummaryWriter(self.folder / "tensorboard" / phase) as writer:
                     self.reporter.tensorboard_add_scalar(writer, key1=phase)
+
+    def _check_criteria(self) -> None:
+        """Before the first checkpoint, so that the run can start again with the setting put right."""
+        args = self.args
+        wanted = {"best_model_criterion": args.best_model_criterion}
+        wanted |= {} if args.patience is None else {"early_stopping_criterion": [args.early_stopping_criterion]}
+        for setting, criteria in wanted.items():
+            if self.reporter.get_epoch() == 1 and not any(
+                p == "train" or self.reporter.has(p, k) for p, k, _ in criteria
+            ):
+                reported = ", ".join(self.reporter.get_keys2("valid"))
+                raise UserError(f"{setting} names nothing that this model reports; for `valid` there are: {reported}")
 
     def _summary(self) -> str:
         stats = self.reporter.stats[self.reporter.get_epoch()]
