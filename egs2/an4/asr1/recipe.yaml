@@ -5,6 +5,13 @@ feats_type: fbank
 speed_perturb_factors: [0.9, 1.0, 1.1]
 nbpe: 100
 train:
-  model_conf: {ctc_weight: 0.3}
+  model_conf: {ctc_weight: 0.5}
+  specaug: specaug
+  specaug_conf:
+    apply_time_warp: false
+    freq_mask_width_range: [0, 15]
+    num_freq_mask: 2
+    time_mask_width_range: [0, 15]
+    num_time_mask: 2
 inference:
   ctc_weight: 0.3

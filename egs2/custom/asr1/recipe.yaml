@@ -4,6 +4,6 @@ inference_config: conf/decode/asr.yaml
 feats_type: fbank
 nbpe: 500
 train:
-  model_conf: {ctc_weight: 0.3}
+  model_conf: {ctc_weight: 0.5}
 inference:
   ctc_weight: 0.3

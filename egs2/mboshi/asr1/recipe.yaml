@@ -6,6 +6,7 @@ tgt_lang: fr
 feats_type: fbank
 nbpe: 500
 train:
-  model_conf: {ctc_weight: 0.3}
+  model_conf: {ctc_weight: 0.5}
+  max_epoch: 10
 inference:
   ctc_weight: 0.3

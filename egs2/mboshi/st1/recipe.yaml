@@ -6,3 +6,5 @@ src_lang: mb
 tgt_lang: fr
 feats_type: fbank
 nbpe: 500
+train:
+  max_epoch: 12
