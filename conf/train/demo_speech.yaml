@@ -5,7 +5,9 @@ encoder_conf:
   input_layer: conv1d2
   output_size: 64
   attention_heads: 4
-  linear_units: 128
+  linear_units: 64
+  positionwise_layer_type: conv1d-linear
+  positionwise_conv_kernel_size: 9
   num_blocks: 2
   dropout_rate: 0.1
   attention_dropout_rate: 0.0
@@ -28,7 +30,7 @@ scaled_embed_init: true
 num_workers: 0
 batch_type: sorted
 batch_size: 16
-max_epoch: 18
+max_epoch: 12
 grad_clip: 5.0
 optim: adam
 optim_conf:

@@ -93,5 +93,5 @@ def launch(runs: Sequence[Run], cores: int, ngpu: int | None) -> tuple[dict[Path
                     raise UserError(
                         "a training process was killed, perhaps for memory; run again with a lower --nj"
                     ) from None
-                log.info("[%d/%d] %s: %s", len(results) + len(failures), total, os.path.relpath(path), outcome)
+                log.info("[%d/%d] %s: %s", len(results) + len(failures), total, Path(*path.parts[-3:]), outcome)
     return results, failures
