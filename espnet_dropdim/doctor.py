@@ -5,13 +5,13 @@ import platform
 import tempfile
 from pathlib import Path
 
-from espnet_dropdim.config import SHARE, read_yaml
 from espnet_dropdim.corpora import CORPORA
+from espnet_dropdim.corpora.archives import unpack
 from espnet_dropdim.corpora.check import read_and_check
-from espnet_dropdim.corpora.locate import check_language, find_archives, find_root, unpack
+from espnet_dropdim.corpora.locate import check_language, find_archives, find_root
 from espnet_dropdim.corpora.records import Source
 from espnet_dropdim.errors import UserError
-from espnet_dropdim.recipe.plan import DataSettings
+from espnet_dropdim.recipe.plan import read_recipe, recipe_names
 
 PACKAGES = ("espnet_dropdim", "espnet", "torch", "typeguard", "numpy", "sacrebleu")
 
@@ -22,8 +22,8 @@ def versions() -> str:
 
 
 def _languages(name: str, src: str | None, tgt: str | None) -> tuple[str, str]:
-    recipe = read_yaml(min(SHARE.glob(f"egs2/{name}/*/recipe.yaml")))
-    return src or recipe.get("src_lang", DataSettings.src_lang), tgt or recipe.get("tgt_lang", DataSettings.tgt_lang)
+    _, data = read_recipe(next(recipe for recipe in recipe_names() if recipe.startswith(f"{name}/")))
+    return src or data.src_lang, tgt or data.tgt_lang
 
 
 def check_corpus(path: Path, src: str | None, tgt: str | None) -> bool:

@@ -167,6 +167,16 @@ def test_a_bad_archive_is_refused_and_writes_nothing_outside(kind, stage1, tmp_p
     assert not list(tmp_path.rglob("outside")) and not list(tmp_path.glob("work/downloads/[!.]*"))
 
 
+def test_links_inside_an_archive_are_followed(stage1, must_c, tmp_path):
+    dev, test = must_c / "data/dev/wav/ted_2.wav", must_c / "data/tst-COMMON/wav/ted_3.wav"
+    dev.unlink(), test.unlink()
+    dev.symlink_to("../../train/wav/ted_1.wav")
+    test.hardlink_to(must_c / "data/train/wav/ted_1.wav")
+    assert "dev.en-de: 3 utterances" in stage1(
+        "must_c/st1", shutil.make_archive(tmp_path / "c", "gztar", must_c.parent)
+    )
+
+
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     """Serves tmp_path/served on the loopback interface."""

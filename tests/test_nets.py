@@ -1,5 +1,7 @@
 """Our encoder, decoder and loss against ESPnet's."""
 
+import sys
+
 import pytest
 import torch
 
@@ -70,6 +72,10 @@ def test_noise_acts_only_in_training_and_leaves_checkpoints_alone(task, side, no
     noisy = forward(side, ours.train())
     assert noisy.isfinite().all() and not torch.allclose(noisy, expected, atol=1e-3)
     torch.testing.assert_close(forward(side, ours.eval()), expected, rtol=1e-4, atol=1e-5)
+
+
+def test_importing_the_plugin_skips_the_package_that_downloads_at_import():
+    assert "espnet2.tasks.asr" in sys.modules and "g2p_en.g2p" not in sys.modules
 
 
 class Recorder(torch.nn.Module):

@@ -107,9 +107,16 @@ def test_bad_options_are_refused_before_any_work(recipe, options, message):
         (["--inference_args", "--beam 3"], "did you mean 'beam_size'"),
     ],
 )
-def test_a_mistake_in_espnets_settings_stops_the_run_before_stage_1(flags, message, tiny_run, must_c, tmp_path):
+def test_a_mistake_in_espnets_settings_stops_the_run_before_the_long_stages(flags, message, tiny_run, must_c, tmp_path):
     assert message in tiny_run("must_c/st1", "--corpus", must_c, *flags, fails=True)
-    assert not (tmp_path / "work/data").exists()
+    assert not (tmp_path / "work/dump/mfcc").exists()
+
+
+def test_a_misspelt_key_in_a_recipe_is_refused(monkeypatch, tmp_path):
+    monkeypatch.setattr("espnet_dropdim.recipe.plan.SHARE", tmp_path)
+    write(tmp_path / "egs2/demo/mt1/recipe.yaml", ["nbep: 100"])
+    with pytest.raises(UserError, match=r"recipe\.yaml: .*did you mean 'nbpe'"):
+        planned("demo/mt1")
 
 
 def test_yaml_as_users_save_it(tmp_path):

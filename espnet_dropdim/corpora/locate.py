@@ -1,26 +1,18 @@
-"""From the path that a user gives to a corpus's top folder: searching, unpacking and downloading."""
+"""From the path that a user gives to a corpus's top folder: searching for it, or downloading it."""
 
 import http.client
 import shutil
-import tarfile
 import urllib.request
-import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from tqdm.utils import CallbackIOWrapper
 
+from espnet_dropdim.corpora.archives import is_archive, unpack
 from espnet_dropdim.corpora.records import Corpus, Download
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.files import digest, read_lines
 from espnet_dropdim.progress import log, progress_bar
-
-_ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
-
-
-def is_archive(path: Path) -> bool:
-    return path.is_file() and path.name.lower().endswith(_ARCHIVE_SUFFIXES)
 
 
 def _roots(path: Path, marker: str) -> list[Path]:
@@ -74,41 +66,6 @@ def find_archives(corpus: Corpus, path: Path, src: str, tgt: str) -> list[Path]:
     if archives and len(archives) < len(corpus.archives):
         raise UserError(f"{path} must hold all of: {', '.join(corpus.archives)}")
     return archives
-
-
-def unpack(archives: Sequence[Path], folder: Path) -> None:
-    """Nothing is written outside `folder`: an archive with such a member or link is refused."""
-    needed, free = sum(archive.stat().st_size for archive in archives), shutil.disk_usage(folder).free
-    if needed > free:
-        raise UserError(
-            f"unpacking needs over {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free in {folder.parent}"
-        )
-    for archive in archives:
-        log.info("unpacking %s", archive)
-        try:
-            with progress_bar("unpacking", archive.stat().st_size, "B") as bar:
-                if archive.suffix.lower() == ".zip":
-                    with zipfile.ZipFile(archive) as zipped:
-                        for member in zipped.infolist():
-                            if member.filename.startswith("/") or ".." in Path(member.filename).parts:
-                                raise zipfile.BadZipFile(f"{member.filename!r} would be outside the destination")
-                            zipped.extract(member, folder)
-                            bar.update(member.compress_size)
-                else:
-                    with archive.open("rb") as file:
-                        _untar(CallbackIOWrapper(bar.update, file, "read"), folder)
-        except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
-            raise UserError(f"{archive}: is damaged or unsafe, so it was not unpacked: {error}") from None
-
-
-def _untar(file: CallbackIOWrapper, folder: Path) -> None:
-    if not hasattr(tarfile, "data_filter"):
-        raise UserError("this Python cannot unpack a tar file safely; unpack it with `tar xf` and give the folder")
-    with tarfile.open(fileobj=file) as tar:
-        for member in tar:
-            tar.extract(member, folder, filter="data")
-        while tar.fileobj.read(2**20):  # gzip's own checksum comes at the very end
-            pass
 
 
 def text_checksum(root: Path, patterns: Sequence[str]) -> str:

@@ -37,6 +37,14 @@ class Noise(nn.Module):
         return ", ".join(f"{k}={v}" for k, v in vars(self).items() if k[0] != "_" and k not in ("training", "progress"))
 
 
+class RateNoise(Noise):
+    """A noise that drops a share of something."""
+
+    def __init__(self, rate: float, schedule: str = "constant") -> None:
+        super().__init__(schedule)
+        self.rate = checked_rate(rate)
+
+
 def set_progress(model: nn.Module, progress: float) -> None:
     """Tell every schedule how far training is, from 0 to 1. Past 1 the last value holds."""
     for module in model.modules():

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from espnet_dropdim.dropout.base import Noise, checked_count, checked_rate
+from espnet_dropdim.dropout.base import Noise, RateNoise, checked_count
 from espnet_dropdim.errors import UserError
 
 
@@ -25,12 +25,8 @@ def _per_sample(x: Tensor, size: int) -> tuple[int, ...]:
     return (x.size(0), 1, size)
 
 
-class DropDimRandom(Noise):
+class DropDimRandom(RateNoise):
     """Drop each embedding dimension with probability `rate`, at every time step of a sample."""
-
-    def __init__(self, rate: float, schedule: str = "constant") -> None:
-        super().__init__(schedule)
-        self.rate = checked_rate(rate)
 
     def forward(self, x: Tensor) -> Tensor:
         rate = self.rate * self.strength
@@ -62,12 +58,8 @@ class DropDimSpan(Noise):
         return drop_and_rescale(x, (dims < start) | (dims >= start + length))
 
 
-class Bernoulli(Noise):
+class Bernoulli(RateNoise):
     """Ordinary dropout. At DropDim's place it is the paper's dropout*."""
-
-    def __init__(self, rate: float, schedule: str = "constant") -> None:
-        super().__init__(schedule)
-        self.rate = checked_rate(rate)
 
     def forward(self, x: Tensor) -> Tensor:
         rate = self.rate * self.strength

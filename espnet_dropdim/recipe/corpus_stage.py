@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
+from espnet_dropdim.corpora.archives import unpack
 from espnet_dropdim.corpora.check import Checked, read_and_check
-from espnet_dropdim.corpora.locate import check_language, download, find_archives, find_root, unpack
+from espnet_dropdim.corpora.locate import check_language, download, find_archives, find_root
 from espnet_dropdim.corpora.records import Source
 from espnet_dropdim.errors import Problems, UserError
 from espnet_dropdim.files import digest, write_json, write_lines

@@ -69,10 +69,9 @@ def inference_config(layout: Layout, inputs: Path, output: Path) -> Config:
 
 
 def check_settings(layout: Layout) -> None:
-    """Refuse a mistake in the user's own settings now, rather than after hours of data stages or training."""
+    """Refuse a mistake in the settings now, rather than after hours of data stages or training."""
     run, task = layout.run, layout.run.task.name
-    own = [getattr(run.options, f"{job}_{kind}") for job in (task, "inference") for kind in ("config", "args")]
-    if any(own) and not (run.exp / "checkpoint.pth").exists():
+    if not (run.exp / "checkpoint.pth").exists():
         with job_log(Path("dump/settings.log")):
             from espnet_dropdim.decoding.options import parse_inference_args
             from espnet_dropdim.training.tasks import check_config

@@ -8,8 +8,10 @@ from espnet_dropdim.config import SHARE, Config, differences, merge, parse_flags
 from espnet_dropdim.errors import UserError, check_names
 from espnet_dropdim.files import digest
 from espnet_dropdim.recipe.methods import apply_method
+from espnet_dropdim.recipe.options import run_options
 from espnet_dropdim.tasks import TASKS, Task
 
+_RECIPE_KEYS = ("train_config", "train", "inference_config", "inference", "pretrained_asr")
 _ENCODER_SHAPE = ("input_layer", "output_size", "linear_units", "num_blocks", "attention_heads", "normalize_before")
 
 
@@ -60,8 +62,8 @@ def recipe_names() -> list[str]:
     return sorted(f"{path.parent.parent.name}/{path.parent.name}" for path in SHARE.glob("egs2/*/*/recipe.yaml"))
 
 
-def _factors(words: list) -> tuple[float, ...]:
-    text = " ".join(map(str, words))
+def _factors(words: list[str]) -> tuple[float, ...]:
+    text = " ".join(words)
     try:
         factors = sorted({float(word) for word in text.replace(",", " ").split()})
     except ValueError:
@@ -76,6 +78,18 @@ def _data_settings(base: DataSettings, given: Config) -> DataSettings:
     if "speed_perturb_factors" in values:
         values["speed_perturb_factors"] = _factors(values["speed_perturb_factors"])
     return replace(base, **values)
+
+
+def read_recipe(name: str) -> tuple[Config, DataSettings]:
+    """Its data settings are spelt as the options of the same names are."""
+    path = SHARE / "egs2" / name / "recipe.yaml"
+    settings, data_keys = read_yaml(path), [field.name for field in fields(DataSettings)]
+    try:
+        check_names(settings, [*_RECIPE_KEYS, *data_keys], "key")
+        data = run_options({key: settings.get(key) for key in data_keys})
+        return settings, _data_settings(DataSettings(), vars(data))
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
 
 
 def _configs(recipe: Config, section: str, options: argparse.Namespace, job: str) -> tuple[Config, Config, Config]:
@@ -120,7 +134,7 @@ def _pretrained(recipe: str, settings: Config, options: argparse.Namespace, conf
 def plan(recipe: str, options: argparse.Namespace) -> Run:
     recipe = recipe.strip("/").removeprefix("egs2/")
     check_names([recipe], recipe_names(), "recipe")
-    settings = read_yaml(SHARE / "egs2" / recipe / "recipe.yaml")
+    settings, own_data = read_recipe(recipe)
     corpus, folder = recipe.split("/")
     task = TASKS[folder.rstrip("0123456789")]
     if options.stage > options.stop_stage:
@@ -131,7 +145,6 @@ def plan(recipe: str, options: argparse.Namespace) -> Run:
         if getattr(options, name):
             raise UserError(f"--{name} does not apply to {recipe}")
 
-    own_data = _data_settings(DataSettings(), settings)
     data = _data_settings(own_data, vars(options))
     if task.translates and data.src_lang == data.tgt_lang:
         raise UserError(f"--src_lang and --tgt_lang are both {data.src_lang!r}")

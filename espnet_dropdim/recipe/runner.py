@@ -94,8 +94,6 @@ def run_stages(run: Run, first: int, last: int, wait: bool = False) -> Results |
     """
     with _working_in(run.workdir), Steps() as steps:
         layout = Layout(run)
-        if first <= STAGES["train"] <= last:
-            _check_early(layout)
         for name, number in STAGES.items():
             title = f"stage {number} ({name})"
             if number > last:
@@ -108,4 +106,6 @@ def run_stages(run: Run, first: int, last: int, wait: bool = False) -> Results |
                 train_stage.check_trained(layout)
             else:
                 train_stage.train(layout, _encoder(layout), title, wait)
+            if name == "data" and first <= STAGES["train"] <= last:
+                _check_early(layout)
         return score_stages.publish(layout)
