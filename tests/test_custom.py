@@ -75,7 +75,7 @@ def test_whatever_a_spreadsheet_writes_is_read_back(tmp_path_factory, cells, sep
     path = tmp_path_factory.getbasetemp() / "round-trip.csv"
     path.write_text(table([["id", "transcript"], *([f"u{i}", cell] for i, cell in enumerate(cells))], separator))
     source = Source(path, "en", "de")
-    assert [u.transcript for u in read_manifest(path, source)] == [cell.strip() for cell in cells]
+    assert [u.transcript or "" for u in read_manifest(path, source)] == [cell.strip() for cell in cells]
     assert not source.problems
 
 
@@ -127,9 +127,10 @@ def test_bad_rows_are_all_named(prepare):
         (table([["id", "audio", "t_start", "t_end", *HEADER[4:]], *ROWS]), "not 't_start'"),
         (table([row[:5] for row in [HEADER, *ROWS]]), "needs the translation"),
         (table([HEADER, *ROWS]) + 'x,a.wav,0,1,"open,b\n', "all.csv:26: a quotation mark"),
+        (table([HEADER, *([*row[:5], ""] for row in ROWS)]), "needs the translation"),
         (table([HEADER]), "is empty"),
     ],
-    ids=["no header", "times", "no translation", "quote", "empty"],
+    ids=["no header", "times", "no translation", "quote", "empty column", "empty"],
 )
 def test_an_unclear_manifest_names_the_cause(text, message, prepare):
     assert message in prepare(text, fails=True)

@@ -54,7 +54,12 @@ def read_manifest(path: Path, source: Source) -> list[Utterance]:
             if not any(cells) or [cell.lower() for cell in cells] == names:
                 continue
             if any(cells[len(names) :]) or any(names[len(cells) :]):
-                hint = f"; put quotes around text that holds {separator!r}" if len(cells) > len(names) else ""
+                hint = (
+                    "; text may not hold a tab"
+                    if separator == "\t"
+                    else f"; put quotes around text that holds {separator!r}"
+                )
+                hint = hint if len(cells) > len(names) else ""
                 problems.add(origin, f"the row has {len(cells)} cells, but the header has {len(names)}{hint}")
                 continue
             row = dict(zip(names, cells, strict=False))
@@ -67,6 +72,10 @@ def read_manifest(path: Path, source: Source) -> list[Utterance]:
                 utterance.start = seconds(row.get("start") or 0, "start", origin, problems)
                 utterance.end = seconds(row["end"], "end", origin, problems) if row.get("end") else None
             utterances.append(utterance)
+    for side in ("transcript", "translation"):  # a column with nothing in it is not there
+        if not any(getattr(utterance, side) for utterance in utterances):
+            for utterance in utterances:
+                setattr(utterance, side, None)
     return utterances
 
 
