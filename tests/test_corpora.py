@@ -65,6 +65,9 @@ def test_must_c_as_it_comes(form, stage1, must_c, tmp_path):
     stage1("must_c/st1", archive if form == "archive" else other)
     assert texts(tmp_path / "work") == texts(tmp_path / "clean")
     assert snapshot(other) == before
+    if "archive" in form:
+        shutil.rmtree(other)
+        assert "up to date" in stage1("must_c/st1", None)
 
 
 def test_another_language_shares_the_work_folder(stage1, must_c, tmp_path):

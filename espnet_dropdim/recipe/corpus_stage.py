@@ -105,7 +105,9 @@ def _build(layout: Layout, path: Path | None, folder: Path) -> None:
     sets = [name + layout.suffix for name in checked.sets]
     record = {"corpus": run.corpus_name, "path": path, "sets": sets, "contents": contents}
     transcribed = all(checked.sets[name][0].transcript is not None for name in ("train", layout.corpus.valid))
-    write_json(folder / "corpus.json", record | {"can_train_asr": transcribed, "watched": watched})
+    write_json(
+        folder / "corpus.json", record | {"can_train_asr": transcribed, "archives": archives, "watched": watched}
+    )
 
 
 def data(layout: Layout) -> Iterator[Step]:
@@ -116,9 +118,10 @@ def data(layout: Layout) -> Iterator[Step]:
     path = run.corpus_path or (Path(record["path"]) if record and record["path"] else None)
 
     def still_valid(skipped: bool) -> bool:
-        """A run that skips this stage can do without the corpus, but must not miss a change to it."""
+        """An unpacked archive may be deleted, and for a run that skips this stage the whole corpus. None may change."""
         record = layout.read_record()
         changed = [name for name, state in _states(record["watched"]).items() if state != record["watched"][name]]
+        changed = [name for name in changed if name not in record["archives"] or Path(name).exists()]
         if skipped:
             return not any(Path(name).is_file() for name in changed) and (
                 "audio" in record["contents"] or not run.task.speech
