@@ -112,6 +112,12 @@ def digest_files(paths: Iterable[Path]) -> str:
     return digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in paths])
 
 
+def file_state(path: Path) -> str:
+    """Its size and time: a fingerprint for a file too large to read."""
+    stat = path.stat()
+    return f"{stat.st_size} {stat.st_mtime_ns}"
+
+
 @contextmanager
 def locked(path: Path, shared: bool = False, busy: str | None = None) -> Iterator[None]:
     """Hold a lock that ends with the process. With a `busy` message, fail with it instead of waiting."""

@@ -48,9 +48,9 @@ def parse_args(parser: Any, cmd: Sequence[str] | None, config: Mapping[str, Any]
 def check_data_files(triples: Iterable[Sequence[str]]) -> None:
     """Refuse repeated ids, and scp entries that ESPnet would run as commands. A folder holds one table in parts."""
     problems = Problems()
-    files = [(Path(name), kind) for name, _, kind in triples]
-    for path, kind in [(part, kind) for file, kind in files for part in sorted(file.glob("split.*")) or [file]]:
-        if kind == "kaldi_ark" or "sound" in kind:
+    scps = [Path(name) for name, _, kind in triples if kind == "kaldi_ark" or "sound" in kind]
+    for scp in scps:
+        for path in sorted(scp.glob("split.*")) or [scp]:
             for number, _, entry in table_rows(path, problems):
                 if is_command(entry) or is_command(entry.rpartition(":")[0].strip()):
                     problems.add(

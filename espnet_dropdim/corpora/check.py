@@ -111,8 +111,9 @@ def read_and_check(corpus: Corpus, source: Source) -> Checked:
     sets = checked.sets
     for name, utterances in sets.items():
         _check_ids(utterances, checked.problems)
-        for utterance in utterances if source.src_lang == source.tgt_lang else ():
-            utterance.translation = None  # this is ASR, and its text files must not hold the translations
+        if source.src_lang == source.tgt_lang:  # this is ASR, and its text files must not hold the translations
+            for utterance in utterances:
+                utterance.translation = None
         if not utterances and not checked.problems:
             checked.problems.add(source.root, f"the set {name!r} is empty")
     if corpus.valid not in sets and not checked.problems:

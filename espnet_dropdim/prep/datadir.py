@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from espnet_dropdim.corpora.records import Utterance
-from espnet_dropdim.files import read_table, write_table
+from espnet_dropdim.files import file_state, read_table, write_table
 from espnet_dropdim.parallel import parallel_map
 from espnet_dropdim.prep.text import CASES, all_forms
 from espnet_dropdim.progress import progress_bar
@@ -47,9 +47,7 @@ def _write_audio(folder: Path, utterances: Sequence[Utterance]) -> None:
         segments[utterance.id] = f"{names[utterance.audio]} {utterance.start:.6f} {utterance.end:.6f}"
     paths = dict(sorted((name, path) for path, name in names.items()))
     write_table(folder / "wav.scp", paths)
-    write_table(
-        folder / "reco2stat", {name: f"{(s := path.stat()).st_size} {s.st_mtime_ns}" for name, path in paths.items()}
-    )
+    write_table(folder / "reco2stat", {name: file_state(path) for name, path in paths.items()})
     write_table(folder / "segments", segments)
 
 

@@ -14,7 +14,8 @@ import soxr
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.files import read_table, write_table
 from espnet_dropdim.parallel import parallel_map
-from espnet_dropdim.prep.frontend import DIMENSIONS, HOP, SAMPLE_RATE, compute_features
+from espnet_dropdim.prep import DIMENSIONS
+from espnet_dropdim.prep.frontend import HOP, SAMPLE_RATE, compute_features
 from espnet_dropdim.progress import log, progress_bar
 
 BYTES_PER_SECOND = 4 * DIMENSIONS * SAMPLE_RATE // HOP

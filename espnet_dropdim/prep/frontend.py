@@ -13,8 +13,9 @@ import numpy as np
 import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 
+from espnet_dropdim.prep import DIMENSIONS
+
 SAMPLE_RATE = 16_000
-DIMENSIONS = 80
 FRAME, HOP, FFT = 400, 160, 512
 _FRAMES_AT_ONCE = 256  # so that the work stays in the processor's cache
 

@@ -9,7 +9,7 @@ from espnet_dropdim.corpora.check import Checked, read_and_check
 from espnet_dropdim.corpora.locate import check_language, download, find_archives, find_root
 from espnet_dropdim.corpora.records import Source
 from espnet_dropdim.errors import Problems, UserError
-from espnet_dropdim.files import digest, write_json, write_lines
+from espnet_dropdim.files import digest, file_state, write_json, write_lines
 from espnet_dropdim.prep.datadir import write_data_folder
 from espnet_dropdim.progress import log
 from espnet_dropdim.recipe.layout import Layout
@@ -26,7 +26,7 @@ def _states(paths: Iterable[object]) -> dict[str, str | None]:
             return digest(
                 sorted({child.name for child in path.iterdir()} - {"data", "dump", "exp", "work", "downloads"})
             )
-        return f"{(stat := path.stat()).st_size} {stat.st_mtime_ns}" if path.exists() else None
+        return file_state(path) if path.exists() else None
 
     return {name: state(Path(name)) for name in sorted(map(str, paths))}
 
@@ -102,12 +102,16 @@ def _build(layout: Layout, path: Path | None, folder: Path) -> None:
         with replacing(Path("data", name + layout.suffix), run.corpus_name) as data:
             write_data_folder(data, utterances, langs, checked.has_audio, run.options.nj)
             write_lines(data / "clipped", checked.clipped.get(name, []))
-    sets = [name + layout.suffix for name in checked.sets]
-    record = {"corpus": run.corpus_name, "path": path, "sets": sets, "contents": contents}
-    transcribed = all(checked.sets[name][0].transcript is not None for name in ("train", layout.corpus.valid))
-    write_json(
-        folder / "corpus.json", record | {"can_train_asr": transcribed, "archives": archives, "watched": watched}
-    )
+    record = {
+        "corpus": run.corpus_name,
+        "path": path,
+        "sets": [name + layout.suffix for name in checked.sets],
+        "contents": contents,
+        "can_train_asr": all(checked.sets[name][0].transcript is not None for name in ("train", layout.corpus.valid)),
+        "archives": archives,
+        "watched": watched,
+    }
+    write_json(folder / "corpus.json", record)
 
 
 def data(layout: Layout) -> Iterator[Step]:

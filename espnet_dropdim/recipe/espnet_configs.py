@@ -4,9 +4,9 @@ from pathlib import Path
 
 from espnet_dropdim.config import Config, flatten, merge
 from espnet_dropdim.errors import UserError
+from espnet_dropdim.prep import DIMENSIONS
 from espnet_dropdim.recipe.jobs import count_gpus, job_log
 from espnet_dropdim.recipe.layout import SPLITS, Layout
-from espnet_dropdim.recipe.prep_stages import FEATURE_SIZE
 
 
 def _input_type(layout: Layout) -> str:
@@ -39,7 +39,7 @@ def training_config(layout: Layout, encoder: Path | None) -> Config:
     if task.translates:
         files |= {f"src_{key}": value for key, value in vocabulary.items()}
     if task.speech:
-        files["input_size"] = FEATURE_SIZE
+        files["input_size"] = DIMENSIONS
         defaults["normalize"] = "global_mvn"
         if run.config.get("normalize", "global_mvn") == "global_mvn":
             files["normalize_conf"] = {"stats_file": str(run.exp / "feats_stats.npz")}

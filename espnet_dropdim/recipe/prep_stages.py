@@ -8,12 +8,12 @@ from pathlib import Path
 
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.files import digest_files, read_lines, read_table, write_table
+from espnet_dropdim.prep import DIMENSIONS
 from espnet_dropdim.prep.datadir import write_perturbed
 from espnet_dropdim.progress import log
 from espnet_dropdim.recipe.layout import SPLITS, Layout
 from espnet_dropdim.recipe.steps import Step, is_whole
 
-FEATURE_SIZE = 80
 # (kernel, stride) over time of ESPnet's input layers.
 SUBSAMPLING = {
     "conv1d2": [(3, 1), (3, 2)],
@@ -142,7 +142,7 @@ def stats(layout: Layout) -> Iterator[Step]:
                     continue
                 shapes[key] = f"{len(target)},{vocabulary}"
                 input_shapes[key] = (
-                    f"{inputs[key]},{FEATURE_SIZE}" if speech else f"{len(bpe.encode(inputs[key]))},{vocabulary}"
+                    f"{inputs[key]},{DIMENSIONS}" if speech else f"{len(bpe.encode(inputs[key]))},{vocabulary}"
                 )
             _report_dropped(dropped, len(texts), split, folder, layout.stats)
             write_table(folder / split / "text_shape", shapes)
