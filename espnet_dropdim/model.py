@@ -12,7 +12,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from espnet_dropdim import compat
 from espnet_dropdim.config import read_yaml
+from espnet_dropdim.nets.linear import quantise
+from espnet_dropdim.nets.models import build_model, encoder_ignores_padding
 from espnet_dropdim.plugin import ESPNET_TASKS
+from espnet_dropdim.precision import autocast, choose_precision, keep_front_end_exact
 from espnet_dropdim.tasks import Task
 from espnet_dropdim.weights import load_strictly
 
@@ -20,7 +23,7 @@ from espnet_dropdim.weights import load_strictly
 def load_network(espnet_task: Any, config: Path, weights: Path) -> tuple[Any, argparse.Namespace]:
     """The network in eval mode, and its training settings. Every weight must be in the file."""
     args = argparse.Namespace(**read_yaml(config) | {"init": None})
-    network = espnet_task.build_model(args)
+    network = build_model(espnet_task.build_model, args)
     load_strictly(network, weights)
     return network.eval(), args
 
@@ -30,11 +33,35 @@ class Model:
     task: Task
     network: Any
     args: argparse.Namespace
+    compute_dtype: torch.dtype = torch.float32
 
     @classmethod
-    def load(cls, task: Task, config: Path, weights: Path, device: str = "cpu", dtype: str = "float32") -> "Model":
+    def load(
+        cls,
+        task: Task,
+        config: Path,
+        weights: Path,
+        device: str = "cpu",
+        dtype: str = "float32",
+        precision: str = "float32",
+    ) -> "Model":
         network, args = load_network(ESPNET_TASKS[task.name], config, weights)
-        return cls(task, network.to(device, getattr(torch, dtype)), args)
+        network.to(device, getattr(torch, dtype))
+        keep_front_end_exact(network)
+        if precision != "int8":
+            return cls(task, network, args, choose_precision(precision, torch.device(device)))
+        for part in (network.encoder, network.decoder):
+            if part is not None:
+                quantise(part)
+        return cls(task, network, args)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def computing(self) -> torch.autocast:
+        """The context in which the network runs at the precision that it was loaded for."""
+        return autocast(self.device, self.compute_dtype)
 
     @property
     def ctc(self) -> Any:
@@ -44,9 +71,7 @@ class Model:
     @property
     def _ignores_padding(self) -> bool:
         """Whether an input is encoded in a padded batch as it is alone."""
-        extras = ["preencoder", "postencoder", "hier_encoder", *(["frontend"] if self.task.speech else [])]
-        plain = all(getattr(self.network, name, None) is None for name in extras)
-        return plain and getattr(self.network.encoder, "ignores_padding", False)
+        return encoder_ignores_padding(self.network) and not (self.task.speech and self.network.frontend is not None)
 
     def _widened(self, x: Tensor) -> Tensor:
         """Repeat the end of a clip that is too short for the encoder's subsampling."""
@@ -62,7 +87,7 @@ class Model:
         """The encoder's output (time, dim) for each input, the same whatever else is in the batch."""
         if len(inputs) > 1 and not self._ignores_padding:
             return [self.encode([x])[0] for x in inputs]
-        device = next(self.network.parameters()).device
+        device = self.device
         inputs = [self._widened(x) for x in inputs]
         padded = pad_sequence(inputs, batch_first=True, padding_value=0 if self.task.speech else -1)  # a copy
         output, lengths = self.network.encode(padded.to(device), torch.tensor([len(x) for x in inputs], device=device))

@@ -1,8 +1,10 @@
 """Our search and drop-ins against ESPnet's, on briefly trained models and on random ones."""
 
 import importlib
+import inspect
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import kaldiio
 import numpy as np
@@ -14,7 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from espnet_dropdim import compat
-from espnet_dropdim.decoding.beam import beam_search
+from espnet_dropdim.decoding.beam import _best, beam_search
+from espnet_dropdim.decoding.ctc import JointCtc
+from espnet_dropdim.decoding.espnet_search import espnet_search
 from espnet_dropdim.decoding.inference import decode
 from espnet_dropdim.decoding.rules import SearchSettings
 from espnet_dropdim.errors import UserError
@@ -22,6 +26,7 @@ from espnet_dropdim.files import read_lines, read_table
 from espnet_dropdim.nets.decoder import DropDimTransformerDecoder
 
 # isort: split
+from espnet2.asr.ctc import CTC
 from espnet2.asr.decoder.transformer_decoder import TransformerDecoder
 from espnet2.tasks.lm import LMTask
 
@@ -60,6 +65,50 @@ def test_batched_search_finds_espnets_hypotheses(seed, lengths, **options):
         assert [h.score for h in found] == pytest.approx([float(h.score) for h in expected], abs=1e-3)
 
 
+@given(
+    seed=st.integers(0, 10_000),
+    beam_size=st.integers(1, 4),
+    weight=st.sampled_from([0.3, 0.5]),
+    margin=st.sampled_from([0, 3, 100]),
+    lengths=st.lists(st.integers(20, 60), min_size=1, max_size=3),
+)
+def test_joint_ctc_search_finds_espnets_hypotheses(seed, beam_size, weight, margin, lengths):
+    torch.manual_seed(seed)
+    decoder, ctc = DropDimTransformerDecoder(12, 8, attention_heads=2, linear_units=8, num_blocks=1).eval(), CTC(12, 8)
+    ctc.ctc_lo.weight.data *= 6
+    ctc.ctc_lo.bias.data[0] = 4
+    windowed = "window_margin" in inspect.signature(compat.CTCPrefixScorer).parameters
+    options = {"window_margin": margin} if windowed else {}
+    scorers = {"decoder": decoder, "ctc": compat.CTCPrefixScorer(ctc, 11, **options)}
+    network = SimpleNamespace(token_list=range(12), sos=11, eos=11)
+    settings, encoded = SearchSettings(beam_size, maxlenratio=-15), [torch.randn(length, 8) for length in lengths]
+    joint = JointCtc(ctc, weight, **options)
+    for x, [found] in zip(encoded, beam_search(decoder, encoded, 11, 11, settings, joint), strict=True):
+        [expected] = espnet_search(network, scorers, {"decoder": 1 - weight, "ctc": weight}, x, settings)
+        assert (found.tokens, found.score) == (expected.tokens, pytest.approx(expected.score, abs=1e-3))
+
+
+@given(seed=st.integers(0, 10_000), width=st.integers(1, 700), beam=st.integers(1, 4), count=st.integers(1, 12))
+def test_choosing_by_blocks_equals_topk(seed, width, beam, count):
+    torch.manual_seed(seed)
+    candidates, scores = torch.randn(3, beam, width), torch.randn(3, beam)
+    candidates[0, :, -1] = 5
+    expected = (candidates + scores.unsqueeze(2)).flatten(1).topk(min(count, beam * width))
+    torch.testing.assert_close(_best(candidates, scores, count), tuple(expected))
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+@pytest.mark.parametrize("task", ["mt", "asr"])
+def test_reduced_precision_is_close_and_does_not_depend_on_the_batch(task, precision, flags, tmp_path):
+    runs = {"exact": [], "one": ["--precision", precision, "--batch_size", "1"], "many": ["--precision", precision]}
+    scores = {}
+    for name, extra in runs.items():
+        decode(task, flags(task, name, *extra))
+        scores[name] = [float(text[7:-1]) for text in read_table(tmp_path / name / "1best_recog/score").values()]
+    assert scores["many"] != scores["exact"] and scores["many"] == pytest.approx(scores["exact"], abs=0.3)
+    assert scores["one"] == pytest.approx(scores["many"], abs=0.1)
+
+
 @pytest.fixture
 def flags(trained, tmp_path, monkeypatch):
     monkeypatch.chdir(trained)
@@ -91,10 +140,9 @@ def assert_as_stock(task, flags, tmp_path, *extra):
     (tmp_path / "stock.yaml").write_text(yaml.safe_dump(config))
     stock = importlib.import_module(f"espnet2.bin.{task}_inference")
     stock.main(flags(task, "stock", *extra, f"--{task}_train_config", str(tmp_path / "stock.yaml")))
-    for size in ("1", "4"):
-        importlib.import_module(f"espnet_dropdim.bin.{task}_inference").main(
-            flags(task, size, *extra, "--batch_size", size)
-        )
+    for size, model in (("1", []), ("4", []), ("5", [f"--{task}_train_config", str(tmp_path / "stock.yaml")])):
+        ours = importlib.import_module(f"espnet_dropdim.bin.{task}_inference")
+        ours.main(flags(task, size, *extra, *model, "--batch_size", size))
         files = [path.relative_to(tmp_path / "stock") for path in (tmp_path / "stock").glob("*/*")]
         assert len(files) >= 4
         for file in files:

@@ -14,8 +14,8 @@ from helpers import write
 from espnet_dropdim.devices import gpu_problem
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.plugin import ESPNET_TASKS
+from espnet_dropdim.precision import choose_precision
 from espnet_dropdim.training import checkpoints, loop
-from espnet_dropdim.training.precision import choose_precision
 from espnet_dropdim.training.tasks import train
 from espnet_dropdim.training.trainer import derive_seed
 

@@ -1,4 +1,4 @@
-"""ESPnet's own search, for a CTC weight, a language model or another decoder, under our stopping rules."""
+"""ESPnet's own search, for CTC alone, a language model or another decoder, under our stopping rules."""
 
 from typing import Any
 
@@ -25,9 +25,7 @@ def espnet_search(
         eos=network.eos,
         pre_beam_score_key="full" if "decoder" in scorers else None,
     )
-    shortest, longest = settings.min_length(len(encoded)), settings.max_length(len(encoded))
-    if "ctc" in scorers:
-        longest = min(longest, len(encoded))  # CTC gives at most one token a frame
+    shortest, longest = settings.min_length(len(encoded)), settings.max_length(len(encoded), "ctc" in scorers)
     running, ended = search.init_hyp(encoded), []
     for step in range(longest):
         finished: list[Any] = []

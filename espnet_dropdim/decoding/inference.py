@@ -80,7 +80,7 @@ def decode(task: str, cmd: Sequence[str] | None = None, config: Mapping[str, Any
     check_data_files(args.data_path_and_name_and_type)
     weights = Path(args.model_file)
     train_config = Path(args.train_config or weights.with_name("config.yaml"))
-    model = Model.load(TASKS[task], train_config, weights, device, args.dtype)
+    model = Model.load(TASKS[task], train_config, weights, device, args.dtype, args.precision)
     searcher = _searcher(model, args)
 
     inputs = [triple for triple in args.data_path_and_name_and_type if triple[1] == model.task.input_name]

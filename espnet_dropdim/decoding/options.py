@@ -9,6 +9,7 @@ from espnet2.utils.types import str2bool
 
 from espnet_dropdim.errors import Problems
 from espnet_dropdim.inputs import parse_args
+from espnet_dropdim.precision import PRECISIONS
 from espnet_dropdim.progress import log
 
 SUPPORTED = {
@@ -16,7 +17,7 @@ SUPPORTED = {
     *("data_path_and_name_and_type", "key_file", "allow_variable_data_keys", "token_type", "bpemodel"),
     *("beam_size", "nbest", "penalty", "maxlenratio", "minlenratio", "normalize_length", "maxlen_margin", "end_detect"),
     *("ctc_weight", "ctc_window_margin", "lm_train_config", "lm_file", "lm_weight", "ngram_weight"),
-    *("train_config", "model_file"),
+    *("train_config", "model_file", "precision"),
 }
 
 
@@ -26,6 +27,7 @@ def parse_inference_args(task: str, cmd: Sequence[str] | None, config: Mapping[s
     group = parser.add_argument_group("espnet_dropdim")
     group.add_argument("--maxlen_margin", type=int, default=0, help="Tokens added to the cap that maxlenratio gives")
     group.add_argument("--end_detect", type=str2bool, help="End detection; by default on only at maxlenratio 0")
+    group.add_argument("--precision", choices=[*PRECISIONS, "int8"], default="float32", help="Only float32 is exact")
     stock_ctc_weight = parser.get_default("ctc_weight")
     parser.set_defaults(batch_size=32, ctc_weight=None)
     defaults = {action.dest: action.default for action in parser._actions}
@@ -41,6 +43,8 @@ def parse_inference_args(task: str, cmd: Sequence[str] | None, config: Mapping[s
             problems.add(name, f"must be 1 or more, not {getattr(args, name)}")
     if args.maxlen_margin < 0 or -1 < args.maxlenratio < 0:
         problems.add("maxlen_margin, maxlenratio", "must leave room for at least one token")
+    if args.precision != "float32" and args.dtype != "float32":
+        problems.add("precision, dtype", "choose one of the two, and leave the other at float32")
     if args.ngpu > 1:
         problems.add("ngpu", "decoding runs on one device; use 0 or 1")
     if args.model_file is None:

@@ -27,10 +27,11 @@ class SearchSettings:
     def detects_end(self) -> bool:
         return self.maxlenratio == 0 if self.end_detect is None else self.end_detect
 
-    def max_length(self, encoded: int) -> int:
-        """The cap for an encoder output of this length. A negative ratio is a length."""
+    def max_length(self, encoded: int, ctc: bool) -> int:
+        """The cap for an encoder output of this length. A negative ratio is a length; CTC gives a token a frame."""
         ratio = self.maxlenratio or 1
-        return (int(-ratio) if ratio < 0 else max(1, int(ratio * encoded))) + self.maxlen_margin
+        cap = (int(-ratio) if ratio < 0 else max(1, int(ratio * encoded))) + self.maxlen_margin
+        return min(cap, encoded) if ctc else cap
 
     def min_length(self, encoded: int) -> int:
         return int(-self.minlenratio if self.minlenratio < 0 else self.minlenratio * encoded)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from espnet_dropdim import compat
 from espnet_dropdim.decoding.beam import beam_search
+from espnet_dropdim.decoding.ctc import JointCtc
 from espnet_dropdim.decoding.espnet_search import espnet_search
 from espnet_dropdim.decoding.rules import Hypothesis, SearchSettings
 from espnet_dropdim.errors import UserError
@@ -42,15 +43,18 @@ class Searcher:
         if not {"decoder", "ctc"} & set(self.scorers):
             raise UserError("this model has no attention decoder, so ctc_weight must be above 0")
         self.model, self.settings = model, settings
+        self.batched = isinstance(self.scorers.get("decoder"), DropDimTransformerDecoder) and "lm" not in self.scorers
+        self.ctc = JointCtc(model.ctc, ctc_weight, **ctc_options) if ctc_weight else None
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[list[Hypothesis]]:
         """The n best hypotheses for each input: features, samples or source token ids."""
-        return self._search(self.model.encode(inputs), self.settings)
+        with self.model.computing():
+            return self._search(self.model.encode(inputs), self.settings)
 
     def _search(self, encoded: list[Tensor], settings: SearchSettings) -> list[list[Hypothesis]]:
         network = self.model.network
-        if set(self.scorers) == {"decoder"} and isinstance(network.decoder, DropDimTransformerDecoder):
-            found = beam_search(network.decoder, encoded, network.sos, network.eos, settings)
+        if self.batched:
+            found = beam_search(network.decoder, encoded, network.sos, network.eos, settings, self.ctc)
         else:
             found = [espnet_search(network, self.scorers, self.weights, x, settings) for x in encoded]
         if settings.minlenratio >= 0.1:  # as in ESPnet, a minimum length that nothing reached is lowered

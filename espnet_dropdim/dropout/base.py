@@ -19,6 +19,8 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 class Noise(nn.Module):
     """A noise has no parameters or buffers, so it leaves a checkpoint's keys as they are."""
 
+    per_sample = False  # whether one mask serves all of a sample's time steps
+
     def __init__(self, schedule: str = "constant") -> None:
         super().__init__()
         check_names([schedule], SCHEDULES, "schedule")

@@ -1,5 +1,6 @@
 """Noises on (batch, time, dim) tensors."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,6 +29,8 @@ def _per_sample(x: Tensor, size: int) -> tuple[int, ...]:
 class DropDimRandom(RateNoise):
     """Drop each embedding dimension with probability `rate`, at every time step of a sample."""
 
+    per_sample = True
+
     def forward(self, x: Tensor) -> Tensor:
         rate = self.rate * self.strength
         if rate == 0:
@@ -37,6 +40,8 @@ class DropDimRandom(RateNoise):
 
 class DropDimSpan(Noise):
     """Drop one run of 0 to `max_span` adjacent dimensions, at every time step of a sample."""
+
+    per_sample = True
 
     def __init__(self, max_span: int, schedule: str = "constant") -> None:
         super().__init__(schedule)
@@ -58,6 +63,20 @@ class DropDimSpan(Noise):
         return drop_and_rescale(x, (dims < start) | (dims >= start + length))
 
 
+def draw_dropped(x: Tensor, rate: float) -> tuple[Tensor, float]:
+    """1 for each element of x that is dropped and 0 for the others, and the scale for those others.
+
+    torch's CPU generator spends a slow draw on each element. Cutting a fast generator's 64-bit draws in four
+    is many times quicker, and rounds the rate down to a multiple of 2 ** -16.
+    """
+    if not x.is_cpu or torch.compiler.is_compiling():
+        return torch.rand_like(x, dtype=torch.float32) < rate, 1 / (1 - rate)
+    dropped = int(rate * 2**16)
+    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((x.numel() + 3) // 4)
+    draws = torch.from_numpy(bits.view(np.int16))[: x.numel()].view(x.shape)
+    return draws.lt_(dropped - 2**15), 2**16 / (2**16 - dropped)
+
+
 class Bernoulli(RateNoise):
     """Ordinary dropout. At DropDim's place it is the paper's dropout*."""
 
@@ -65,12 +84,7 @@ class Bernoulli(RateNoise):
         rate = self.rate * self.strength
         if rate == 0:
             return x
-        if x.device.type != "cpu":
+        if not x.is_cpu:
             return torch.nn.functional.dropout(x, rate)
-        # torch's CPU dropout spends one draw on each element. Cutting each 64-bit draw in four is
-        # several times faster, and rounds the rate down to a multiple of 2 ** -16.
-        dropped = int(rate * 2**16)
-        draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-        draws = draws.view(torch.int16)[: x.numel()].view(x.shape)
-        keep = draws.ge_(dropped - 2**15).to(torch.promote_types(x.dtype, torch.float32))
-        return (x * keep.mul_(2**16 / (2**16 - dropped))).to(x.dtype)
+        dropped, scale = draw_dropped(x, rate)
+        return (x * torch.rsub(dropped.to(torch.promote_types(x.dtype, torch.float32)), scale, alpha=scale)).to(x.dtype)

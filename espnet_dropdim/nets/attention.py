@@ -1,10 +1,13 @@
 """Multi-head attention with ESPnet's parameters, the fused kernel, and keys and values that can be kept."""
 
+from contextlib import nullcontext
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from espnet_dropdim.dropout import AttentionNoise
+from espnet_dropdim.nets.packing import PADDED, Packing
 
 KeysValues = tuple[Tensor, Tensor]  # each (batch, heads, time, size)
 
@@ -21,17 +24,20 @@ class Attention(nn.Module):
         self.dropout_rate: float = stock.dropout_rate
         self.noise = noise
 
-    def _split(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+    def _split(self, x: Tensor, packing: Packing) -> Tensor:
+        if x.is_cpu and x.dtype == torch.bfloat16:  # a head's products are too small for the CPU's bfloat16 kernels
+            x = x.float()
+        return packing.pad(x).unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
-    def keys_values(self, x: Tensor) -> KeysValues:
+    def keys_values(self, x: Tensor, packing: Packing = PADDED) -> KeysValues:
         """Project (batch, time, dim)."""
-        return self.k_norm(self._split(self.linear_k(x))), self._split(self.linear_v(x))
+        return self.k_norm(self._split(self.linear_k(x), packing)), self._split(self.linear_v(x), packing)
 
-    def forward(self, x: Tensor, keys_values: KeysValues, mask: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, keys_values: KeysValues, mask: Tensor | None, packing: Packing = PADDED) -> Tensor:
         """Attend from x (batch, queries, dim). `mask` (batch, 1 or queries, keys) is true where a key is visible."""
-        query, (key, value) = self.q_norm(self._split(self.linear_q(x))), keys_values
+        query, (key, value) = self.q_norm(self._split(self.linear_q(x), packing)), keys_values
         visible = self.noise.on_mask(None if mask is None else mask.unsqueeze(1).bool(), query, key)
         dropout = self.dropout_rate if self.training else 0.0
-        heads = nn.functional.scaled_dot_product_attention(query, key, value, visible, dropout)
-        return self.linear_out(self.noise.on_heads(heads).transpose(1, 2).flatten(2))
+        with torch.autocast("cpu", enabled=False) if x.is_cpu else nullcontext():
+            heads = nn.functional.scaled_dot_product_attention(query, key, value, visible, dropout)
+        return self.linear_out(packing.pack(self.noise.on_heads(heads).transpose(1, 2).flatten(2)))

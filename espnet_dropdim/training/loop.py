@@ -11,9 +11,10 @@ from espnet2.schedulers.abs_scheduler import AbsBatchStepScheduler
 from torch import Tensor
 
 from espnet_dropdim.errors import UserError
+from espnet_dropdim.nets.layers import DecoderLayer, EncoderLayer
+from espnet_dropdim.precision import autocast, choose_precision, keep_front_end_exact
 from espnet_dropdim.progress import log_is_on_terminal, progress_bar
 from espnet_dropdim.training.meter import Meter
-from espnet_dropdim.training.precision import choose_precision
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +35,15 @@ class Loop:
         self.device = self.parameters[0].device
         self.dtype = choose_precision(args.precision if args.train_dtype == "float32" else "float32", self.device)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
-        if self.dtype != torch.float32 and getattr(model, "frontend", None) is not None:
-            # ESPnet keeps its front ends in float32 under CUDA's autocast only.
-            model.frontend.forward = torch.autocast("cpu", enabled=False)(model.frontend.forward)
+        keep_front_end_exact(model)
+        for module in model.modules() if args.compile else ():
+            if isinstance(module, EncoderLayer | DecoderLayer):  # layers of one kind share their compiled code
+                module.forward = torch.compile(module.forward, dynamic=True)  # type: ignore[method-assign]
 
     def _forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor | None], Tensor]:
         ids, tensors = batch
         tensors = {name: tensor.to(self.device, non_blocking=True) for name, tensor in tensors.items()}
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+        with autocast(self.device, self.dtype):
             return self.model(**tensors, utt_id=ids)
 
     def _update(self, group: list[Batch], meter: Meter) -> bool:

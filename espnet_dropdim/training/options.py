@@ -9,7 +9,7 @@ from espnet2.utils.types import str2bool
 
 from espnet_dropdim.config import Config
 from espnet_dropdim.errors import Problems
-from espnet_dropdim.training.precision import PRECISIONS
+from espnet_dropdim.precision import PRECISIONS
 
 UNSUPPORTED = (
     "create_graph_in_tensorboard",
@@ -28,7 +28,7 @@ UNSUPPORTED = (
 # Changing one of these does not change what an epoch learns.
 FREE_ON_RESUME = {
     *("config", "output_dir", "resume", "version", "max_epoch", "patience"),
-    *("log_level", "log_interval", "use_matplotlib", "use_tensorboard", "detect_anomaly"),
+    *("log_level", "log_interval", "use_matplotlib", "use_tensorboard", "detect_anomaly", "compile"),
     *("ngpu", "num_workers", "max_cache_size", "max_cache_fd", "valid_max_cache_size"),
     *("dist_master_port", "multiprocessing_distributed"),
 }
@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=False,
         help="Draw embeddings with deviation 1/sqrt(dim) instead of ESPnet's 1, so that short runs learn faster",
     )
+    group.add_argument("--compile", type=str2bool, default=False, help="Fuse our layers' kernels with torch.compile")
     group.add_argument("--init_encoder", help="A model file whose encoder, all of it, is this one's start")
     parser.set_defaults(num_att_plot=0, use_tensorboard=False)
 

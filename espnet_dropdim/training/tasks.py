@@ -14,12 +14,11 @@ from espnet2.tasks.asr import ASRTask
 from espnet2.tasks.mt import MTTask
 from espnet2.tasks.st import STTask
 
-from espnet_dropdim import compat
 from espnet_dropdim.devices import prepare_device
 from espnet_dropdim.errors import UserError, check_names
 from espnet_dropdim.files import locked
 from espnet_dropdim.inputs import check_data_files, parse_args
-from espnet_dropdim.nets.loss import SmoothedLoss
+from espnet_dropdim.nets.models import build_model
 from espnet_dropdim.training.checkpoints import check_resumable
 from espnet_dropdim.training.options import check_options
 from espnet_dropdim.training.trainer import Trainer, derive_seed
@@ -49,10 +48,7 @@ class _WithOurTrainer:
                 raise UserError(
                     f"{side}_conf.{noises.pop()} needs `{side}: dropdim_transformer`, not {getattr(args, side)}"
                 )
-        model = super().build_model(args)  # type: ignore[misc]
-        for name, child in model.named_children():
-            if type(child) is compat.LabelSmoothingLoss:
-                setattr(model, name, SmoothedLoss(child))
+        model = build_model(super().build_model, args)  # type: ignore[misc]
         if args.scaled_embed_init:
             for module in model.modules():
                 if isinstance(module, torch.nn.Embedding):
@@ -61,6 +57,13 @@ class _WithOurTrainer:
             load_strictly(model.encoder, Path(args.init_encoder), prefix="encoder.")
         check_resumable(args)  # here the token lists have been read, and config.yaml is not yet overwritten
         return model
+
+    @classmethod
+    def build_optimizers(cls, args: argparse.Namespace, model: Any) -> Any:
+        """Adam in one pass over the weights, unless the config chooses its kernel."""
+        if args.optim in ("adam", "adamw") and "foreach" not in args.optim_conf:
+            args = argparse.Namespace(**vars(args) | {"optim_conf": {"fused": True} | args.optim_conf})
+        return super().build_optimizers(args, model)  # type: ignore[misc]
 
     @classmethod
     def build_iter_factory(cls, args: argparse.Namespace, *rest: Any, **options: Any) -> Any:

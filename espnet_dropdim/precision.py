@@ -1,4 +1,6 @@
-"""The number format that a device trains in."""
+"""The number format that a device computes in."""
+
+from typing import Any
 
 import torch
 
@@ -24,3 +26,13 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
     if _has_bfloat16(device):
         return torch.bfloat16
     return torch.float16 if device.type == "cuda" else torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
+def keep_front_end_exact(model: Any) -> None:
+    """ESPnet keeps its front ends in float32 under CUDA's autocast only."""
+    if getattr(model, "frontend", None) is not None:
+        model.frontend.forward = torch.autocast("cpu", enabled=False)(model.frontend.forward)
