@@ -69,11 +69,11 @@ def train(work: Workload, shape: tuple[int, int], ngpu: int, flags: list[str] | 
     (work.folder / "train.yaml").write_text(yaml.safe_dump(config))
     words = ["--config", work.folder / "train.yaml", "--output_dir", exp, "--max_epoch", 2, "--ngpu", ngpu]
     *_, peak = call(f"{'espnet2' if flags is None else 'espnet_dropdim'}.bin.{work.task}_train", *words, *flags or [])
-    spent = torch.load(exp / "checkpoint.pth", "cpu", weights_only=False)["reporter"]["stats"][2]["train"]["time"]
+    stats = torch.load(exp / "checkpoint.pth", "cpu", weights_only=False)["reporter"]["stats"][2]["train"]
     if flags is None:
         shutil.rmtree(work.folder / "stock", ignore_errors=True)
         exp.rename(work.folder / "stock")
-    return getattr(spent, "total_seconds", lambda: spent)() / len(work.batches(*shape)), peak
+    return stats["train_time"] if flags is None else stats["time"] / len(work.batches(*shape)), peak
 
 
 def reduced_precisions(ngpu: int) -> list[str]:

@@ -65,15 +65,15 @@ class Workload:
         return self.folder / f"test{count}"
 
 
-def multi30k(folder: Path, corpus: Path | None) -> Workload:
+def multi30k(folder: Path, corpus: Path | None, vocabulary: int = VOCABULARY) -> Workload:
     command = [sys.executable, "-m", "espnet_dropdim", "run", "multi30k/mt1", "--stop_stage", "5"]
-    command += ["--nbpe", str(VOCABULARY), "--workdir", str(folder), *(["--corpus", str(corpus)] if corpus else [])]
+    command += ["--nbpe", str(vocabulary), "--workdir", str(folder), *(["--corpus", str(corpus)] if corpus else [])]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     train, test = (
         (folder / f"data/{name}.en-de/text.lc.rm.en", folder / f"data/{name}.en-de/text.lc.de")
         for name in ("train", "test_2016_flickr")
     )
-    tokens = folder / f"data/token_list/bpe{VOCABULARY}.en-de"
+    tokens = folder / f"data/token_list/bpe{vocabulary}.en-de"
     bpe = load_bpe(tokens / "bpe.model")
     sources, targets = ({key: len(bpe.encode(text)) for key, text in read_table(path).items()} for path in train)
     ratio = (sum(targets.values()) + len(targets)) / (sum(sources.values()) + len(sources))

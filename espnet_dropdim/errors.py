@@ -10,6 +10,10 @@ class UserError(ValueError):
     """Says what is wrong, where, and what to do."""
 
 
+class OutOfGpuMemory(UserError):
+    """A run that shared its GPU may still fit alone."""
+
+
 class Problems(list[str]):
     """Collects everything that is wrong with an input, so that one run reports it all."""
 

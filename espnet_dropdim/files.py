@@ -1,6 +1,7 @@
 """Reading text files, and writing files so that a kill never leaves half of one."""
 
 import fcntl
+import functools
 import gzip
 import hashlib
 import json
@@ -14,6 +15,7 @@ from typing import Any
 from espnet_dropdim.errors import Problems, UserError
 
 MAX_LINE_CHARS = 10_000
+FORMAT = 1  # of what we store: stamps, records and checkpoints
 
 
 def read_lines(path: Path, problems: Problems | None = None, max_chars: int = MAX_LINE_CHARS) -> list[str]:
@@ -80,6 +82,9 @@ def atomic(path: Path) -> Iterator[Path]:
         with partial.open("rb") as written:
             os.fsync(written.fileno())
         partial.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path.absolute())  # a full disk names no file
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -102,14 +107,32 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes()) if path.exists() else None
 
 
+def check_format(record: Mapping[str, Any], path: Path) -> None:
+    if record["format"] > FORMAT:
+        raise UserError(f"{path.absolute()} is in format {record['format']}, from a later release; upgrade to read it")
+
+
+def read_record(path: Path) -> Any:
+    """As `read_json`, for a file that carries a format."""
+    if record := read_json(path):
+        check_format(record, path)
+    return record
+
+
 def digest(value: object) -> str:
     """A fingerprint of plain settings."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
+@functools.lru_cache(4096)
+def _content_hash(path: Path, *state: int) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
 def digest_files(paths: Iterable[Path]) -> str:
-    """A fingerprint of the content of files."""
-    return digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in paths])
+    """A fingerprint of the content of files. The runs of a study share most of theirs, which are read once."""
+    stats = [(path.absolute(), path.stat()) for path in paths]
+    return digest([_content_hash(path, stat.st_ino, stat.st_size, stat.st_ctime_ns) for path, stat in stats])
 
 
 def file_state(path: Path) -> str:

@@ -45,12 +45,17 @@ def parse_args(parser: Any, cmd: Sequence[str] | None, config: Mapping[str, Any]
     return args
 
 
+def parts_of(table: Path) -> list[Path]:
+    """A folder holds one table in parts."""
+    return sorted(table.glob("split.*")) or [table]
+
+
 def check_data_files(triples: Iterable[Sequence[str]]) -> None:
-    """Refuse repeated ids, and scp entries that ESPnet would run as commands. A folder holds one table in parts."""
+    """Refuse repeated ids, and scp entries that ESPnet would run as commands."""
     problems = Problems()
     scps = [Path(name) for name, _, kind in triples if kind == "kaldi_ark" or "sound" in kind]
     for scp in scps:
-        for path in sorted(scp.glob("split.*")) or [scp]:
+        for path in parts_of(scp):
             for number, _, entry in table_rows(path, problems):
                 if is_command(entry) or is_command(entry.rpartition(":")[0].strip()):
                     problems.add(

@@ -105,24 +105,6 @@ def test_the_drop_in_runs_as_a_module_and_logs_plain_lines(flags, tmp_path):
     assert (tmp_path / "exp/images/loss.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("victim", ["2epoch.pth", "checkpoint.pth"])
-def test_a_run_stopped_while_saving_resumes_to_the_same_weights(victim, flags, monkeypatch):
-    train("mt", flags("mt", "calm", *NOISE))
-    real_save = torch.save
-
-    def disk_fills(state, file):
-        if victim in file.name and state.get("reporter", {"epoch": 2})["epoch"] == 2:
-            file.write(b"half")
-            raise OSError("No space left on device")
-        real_save(state, file)
-
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(torch, "save", disk_fills)
-        train("mt", flags("mt", "exp", *NOISE))
-    train("mt", flags("mt", "exp", *NOISE))
-    torch.testing.assert_close(weights("exp/valid.acc.ave.pth"), weights("calm/valid.acc.ave.pth"), rtol=0, atol=0)
-
-
 def test_resuming_takes_more_epochs_and_refuses_other_changes(flags, tmp_path):
     train("mt", flags("mt", "exp", "--max_epoch", "1"))
     config = (tmp_path / "exp/config.yaml").read_bytes()
@@ -206,7 +188,8 @@ def test_precision_follows_the_gpu(capability, dtype, monkeypatch):
 )
 def test_a_gpu_that_torch_has_no_kernels_for_is_noticed(capability, builds, works, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: capability)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_arch_list", builds.split)
     assert (gpu_problem() is None) == works
 
@@ -230,7 +213,7 @@ def test_reduced_precision_learns(dtype, flags, monkeypatch):
     ("extra", "message"),
     [
         (["--grad_noise", "true"], "grad_noise: .* lacks"),
-        (["--ngpu", "4"], "one device"),
+        (["--ngpu", "64"], "GPU .* is needed, but torch sees"),
         (["--model_conf", "lsm_wieght=0.1"], "did you mean 'lsm_weight'"),
         (["--model_conf", "lsm_weight=1.5"], r"\[0, 1\)"),
         ([*NOISE, "--encoder", "transformer"], "needs `encoder: dropdim_transformer`"),

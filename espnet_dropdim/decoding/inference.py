@@ -2,8 +2,9 @@
 
 import argparse
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +13,26 @@ from espnet2.tasks.lm import LMTask
 from espnet2.text.build_tokenizer import build_tokenizer
 from espnet2.train.dataset import ESPnetDataset
 from torch import Tensor
+from typeguard import suppress_type_checks
 
 from espnet_dropdim.decoding.options import parse_inference_args
 from espnet_dropdim.decoding.rules import Hypothesis, SearchSettings
 from espnet_dropdim.decoding.searcher import Searcher
-from espnet_dropdim.devices import prepare_device
+from espnet_dropdim.devices import advice_on_memory, prepare_device
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.files import read_table, write_lines, write_table
 from espnet_dropdim.inputs import check_data_files
 from espnet_dropdim.model import Model, load_network
 from espnet_dropdim.plugin import ESPNET_TASKS
+from espnet_dropdim.processes import run_together
 from espnet_dropdim.progress import log, progress_bar
-from espnet_dropdim.tasks import TASKS
+from espnet_dropdim.tasks import TASKS, Task
 
 BATCHES_SORTED_TOGETHER = 32
 POSITIONS_PER_UTTERANCE = 500  # a batch of longer inputs holds fewer of them, which bounds its memory
 
 
-def _searcher(model: Model, args: argparse.Namespace) -> Searcher:
+def build_searcher(model: Model, args: argparse.Namespace) -> Searcher:
     settings = SearchSettings(**{field.name: getattr(args, field.name) for field in fields(SearchSettings)})
     ctc_weight = args.ctc_weight
     if ctc_weight is None:  # ESPnet's default for ASR, 0.5, crashes on a model without CTC
@@ -43,12 +46,12 @@ def _searcher(model: Model, args: argparse.Namespace) -> Searcher:
     return Searcher(model, settings, ctc_weight, lm, args.lm_weight, **ctc_options)
 
 
-def _batches(dataset: Any, keys: list[str], model: Model, size: int) -> Iterator[dict[str, Tensor]]:
+def _batches(load: Callable[[Any], Tensor], keys: list[Any], model: Model, size: int) -> Iterator[dict[Any, Tensor]]:
     """Batches of inputs of similar length."""
     budget = size * POSITIONS_PER_UTTERANCE * getattr(model.network.frontend, "hop_length", 1)
     window = size * BATCHES_SORTED_TOGETHER
     for start in range(0, len(keys), window):
-        inputs = {key: torch.tensor(dataset[key][1][model.task.input_name]) for key in keys[start : start + window]}
+        inputs = {key: load(key) for key in keys[start : start + window]}
         waiting = sorted(inputs, key=lambda key: -len(inputs[key]))
         while waiting:
             count = min(size, max(1, budget // max(1, len(inputs[waiting[0]]))))
@@ -56,15 +59,17 @@ def _batches(dataset: Any, keys: list[str], model: Model, size: int) -> Iterator
             waiting = waiting[count:]
 
 
-def _write(found: dict[str, list[Hypothesis]], model: Model, args: argparse.Namespace) -> None:
-    token_type, bpemodel = args.token_type or model.args.token_type, args.bpemodel or model.args.bpemodel
+def _write(
+    found: dict[str, list[Hypothesis]], task: Task, trained: argparse.Namespace, args: argparse.Namespace
+) -> None:
+    token_type, bpemodel = args.token_type or trained.token_type, args.bpemodel or trained.bpemodel
     tokenizer = build_tokenizer(token_type, bpemodel) if token_type and (bpemodel or token_type != "bpe") else None
-    hidden = {0} if model.task.speech else {0, model.network.eos}  # what ESPnet's three commands leave out
+    hidden = {0} if task.speech else {0, len(trained.token_list) - 1}  # what ESPnet's three commands leave out
     for rank in range(args.nbest):
         folder = Path(args.output_dir, f"{rank + 1}best_recog")
         ranked = {key: nbest[rank] for key, nbest in found.items() if rank < len(nbest)}
         ids = {key: [token for token in hypothesis.tokens if token not in hidden] for key, hypothesis in ranked.items()}
-        tokens = {key: [model.network.token_list[token] for token in row] for key, row in ids.items()}
+        tokens = {key: [trained.token_list[token] for token in row] for key, row in ids.items()}
         write_table(folder / "token_int", {key: " ".join(map(str, row)) for key, row in ids.items()})
         write_table(folder / "token", {key: " ".join(row) for key, row in tokens.items()})
         write_table(folder / "score", {key: str(torch.tensor(hypothesis.score)) for key, hypothesis in ranked.items()})
@@ -72,36 +77,72 @@ def _write(found: dict[str, list[Hypothesis]], model: Model, args: argparse.Name
             write_table(folder / "text", {key: tokenizer.tokens2text(row) for key, row in tokens.items()})
 
 
-def decode(task: str, cmd: Sequence[str] | None = None, config: Mapping[str, Any] | None = None) -> None:
-    """Decode, given the flags `cmd` or the same settings as a mapping. `capped` lists the ids that hit the cap."""
-    args = parse_inference_args(task, cmd, config)
-    logging.basicConfig(level=args.log_level, format="%(asctime)s %(levelname)s: %(message)s")
-    device = prepare_device(args.ngpu)
-    check_data_files(args.data_path_and_name_and_type)
+def _decode_shard(
+    task: Task, args: argparse.Namespace, prepare: Callable[[Model], None] | None, shard: int
+) -> tuple[list[str], dict[str, list[Hypothesis]], argparse.Namespace]:
+    """All the ids, this shard's hypotheses, and the model's training settings."""
+    device = prepare_device(min(args.ngpu, 1), shard % max(args.ngpu, 1))
+    if args.num_shards > 1:
+        torch.set_num_threads(max(1, torch.get_num_threads() // args.num_shards))
     weights = Path(args.model_file)
     train_config = Path(args.train_config or weights.with_name("config.yaml"))
-    model = Model.load(TASKS[task], train_config, weights, device, args.dtype, args.precision)
-    searcher = _searcher(model, args)
+    model = Model.load(task, train_config, weights, device, args.dtype, args.precision)
+    if prepare:
+        prepare(model)
+    searcher = build_searcher(model, args)
 
-    inputs = [triple for triple in args.data_path_and_name_and_type if triple[1] == model.task.input_name]
+    inputs = [triple for triple in args.data_path_and_name_and_type if triple[1] == task.input_name]
     if not inputs:
-        raise UserError(f"data_path_and_name_and_type needs an entry named {model.task.input_name!r}")
-    dataset = ESPnetDataset(inputs, ESPNET_TASKS[task].build_preprocess_fn(model.args, False), args.dtype)
+        raise UserError(f"data_path_and_name_and_type needs an entry named {task.input_name!r}")
+    dataset = ESPnetDataset(inputs, ESPNET_TASKS[task.name].build_preprocess_fn(model.args, False), args.dtype)
     keys = list(read_table(Path(args.key_file)) if args.key_file else dataset)
     if missing := set(keys) - set(dataset):
         raise UserError(f"{args.key_file}: {len(missing)} ids, such as {min(missing)!r}, are not in {inputs[0][0]}")
 
-    found: dict[str, list[Hypothesis]] = {key: [] for key in keys}
-    with progress_bar("decoding", len(keys), "utt") as bar:
-        for batch in _batches(dataset, keys, model, args.batch_size):
+    def load(key: str) -> Tensor:
+        return torch.tensor(dataset[key][1][task.input_name])
+
+    with suppress_type_checks():
+        return keys, search_all(searcher, keys[shard :: args.num_shards], load, args.batch_size), model.args
+
+
+def search_all(
+    searcher: Searcher, keys: list[Any], load: Callable[[Any], Tensor], size: int
+) -> dict[Any, list[Hypothesis]]:
+    found: dict[Any, list[Hypothesis]] = {key: [] for key in keys}
+    with progress_bar("decoding", len(keys), "utt") as bar, advice_on_memory(f"lower --batch_size (now {size})"):
+        for batch in _batches(load, keys, searcher.model, size):
             found.update(zip(batch, searcher(list(batch.values())), strict=True))
             bar.update(len(batch))
+    return found
+
+
+def decode(
+    task: str,
+    cmd: Sequence[str] | None = None,
+    config: Mapping[str, Any] | None = None,
+    prepare: Callable[[Model], None] | None = None,
+) -> None:
+    """Decode, given the flags `cmd` or the same settings as a mapping. `capped` lists the ids that hit the cap.
+
+    `prepare` may change the model once it is loaded.
+    """
+    args = parse_inference_args(task, cmd, config)
+    logging.basicConfig(level=args.log_level, format="%(asctime)s %(levelname)s: %(message)s")
+    prepare_device(args.ngpu)
+    check_data_files(args.data_path_and_name_and_type)
+    works = [partial(_decode_shard, TASKS[task], args, prepare, shard) for shard in range(args.num_shards)]
+    names = [f"shard {shard}" for shard in range(args.num_shards)]
+    shards = run_together([(work, {}) for work in works], names) if len(works) > 1 else [works[0]()]
+    keys, _, trained = shards[0]
+    merged = {key: nbest for _, own, _ in shards for key, nbest in own.items()}
+    found = {key: merged[key] for key in keys}
     if failed := [key for key, nbest in found.items() if not nbest]:
         raise UserError(
             f"{len(failed)} inputs, such as {failed[0]!r}, have no hypothesis: "
             "the input or the model holds NaN, or minlenratio asks for more than the length cap allows"
         )
-    _write(found, model, args)
+    _write(found, TASKS[task], trained, args)
     capped = [key for key, nbest in found.items() if nbest[0].capped]
     write_lines(Path(args.output_dir, "capped"), capped)
     if capped:

@@ -2,7 +2,8 @@
 
 from espnet_dropdim.dropout.attention import AttentionNoise, DropAttention, DropHead
 from espnet_dropdim.dropout.base import Noise, set_progress
-from espnet_dropdim.dropout.kinds import Bernoulli, DropDimRandom, DropDimSpan
+from espnet_dropdim.dropout.concrete import Concrete, learnt_rates
+from espnet_dropdim.dropout.kinds import Bernoulli, DropDimRandom, DropDimSpan, Gaussian, Variational
 from espnet_dropdim.dropout.spec import ATTENTION_KINDS, KINDS, build_noise
 
 __all__ = [
@@ -10,11 +11,15 @@ __all__ = [
     "KINDS",
     "AttentionNoise",
     "Bernoulli",
+    "Concrete",
     "DropAttention",
     "DropDimRandom",
     "DropDimSpan",
     "DropHead",
+    "Gaussian",
     "Noise",
+    "Variational",
     "build_noise",
+    "learnt_rates",
     "set_progress",
 ]

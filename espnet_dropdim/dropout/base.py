@@ -17,7 +17,7 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 
 
 class Noise(nn.Module):
-    """A noise has no parameters or buffers, so it leaves a checkpoint's keys as they are."""
+    """Only a learnt rate is a parameter. Any other noise leaves a checkpoint's keys as they are."""
 
     per_sample = False  # whether one mask serves all of a sample's time steps
 

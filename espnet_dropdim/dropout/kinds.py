@@ -26,6 +26,11 @@ def _per_sample(x: Tensor, size: int) -> tuple[int, ...]:
     return (x.size(0), 1, size)
 
 
+def draw_per_sample(x: Tensor) -> Tensor:
+    """A uniform number for each sample and dimension."""
+    return torch.rand(_per_sample(x, x.size(-1)), device=x.device)
+
+
 class DropDimRandom(RateNoise):
     """Drop each embedding dimension with probability `rate`, at every time step of a sample."""
 
@@ -35,7 +40,29 @@ class DropDimRandom(RateNoise):
         rate = self.rate * self.strength
         if rate == 0:
             return x
-        return drop_and_rescale(x, torch.rand(_per_sample(x, x.size(-1)), device=x.device) >= rate)
+        return drop_and_rescale(x, draw_per_sample(x) >= rate)
+
+
+class Variational(RateNoise):
+    """Gal and Ghahramani 2016: DropDim(random)'s mask, scaled by 1 / (1 − rate) instead of by what it kept."""
+
+    per_sample = True
+
+    def forward(self, x: Tensor) -> Tensor:
+        rate = self.rate * self.strength
+        if rate == 0:
+            return x
+        return (x * ((draw_per_sample(x) >= rate) / (1 - rate))).to(x.dtype)
+
+
+class Gaussian(RateNoise):
+    """Multiply each element by N(1, rate / (1 − rate)), which has ordinary dropout's mean and variance."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        rate = self.rate * self.strength
+        if rate == 0:
+            return x
+        return (x * torch.empty(x.shape, device=x.device).normal_(1, (rate / (1 - rate)) ** 0.5)).to(x.dtype)
 
 
 class DropDimSpan(Noise):

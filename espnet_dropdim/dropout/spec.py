@@ -7,10 +7,18 @@ from typing import Any, TypeVar
 
 from espnet_dropdim.dropout.attention import AttentionNoise, DropAttention, DropHead
 from espnet_dropdim.dropout.base import Noise
-from espnet_dropdim.dropout.kinds import Bernoulli, DropDimRandom, DropDimSpan
+from espnet_dropdim.dropout.concrete import Concrete
+from espnet_dropdim.dropout.kinds import Bernoulli, DropDimRandom, DropDimSpan, Gaussian, Variational
 from espnet_dropdim.errors import UserError, check_names
 
-KINDS: dict[str, type[Noise]] = {"dropdim_random": DropDimRandom, "dropdim_span": DropDimSpan, "bernoulli": Bernoulli}
+KINDS: dict[str, type[Noise]] = {
+    "dropdim_random": DropDimRandom,
+    "dropdim_span": DropDimSpan,
+    "bernoulli": Bernoulli,
+    "gaussian": Gaussian,
+    "variational": Variational,
+    "concrete": Concrete,
+}
 ATTENTION_KINDS: dict[str, type[AttentionNoise]] = {"dropattention": DropAttention, "drophead": DropHead}
 
 N = TypeVar("N", bound=Noise)
@@ -29,9 +37,10 @@ def build_noise(spec: Any, kinds: Mapping[str, type[N]], site: str, width: int) 
         for key, parameter in parameters.items():
             if parameter.default is parameter.empty and key not in options:
                 raise UserError(f"{name} needs the key {key!r}")
-        if isinstance(options.get("rate"), str):  # ESPnet's YAML reader leaves 1e-2 as text
-            with contextlib.suppress(ValueError):
-                options["rate"] = float(options["rate"])
+        for key in ("rate", "weight", "length_scale"):
+            if isinstance(options.get(key), str):  # ESPnet's YAML reader leaves 1e-2 as text
+                with contextlib.suppress(ValueError):
+                    options[key] = float(options[key])
         noise = kinds[name](**options)
         noise.check_width(width)
     except UserError as error:

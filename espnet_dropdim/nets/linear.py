@@ -71,7 +71,7 @@ class Int8Linear(nn.Module):
         rows = x.reshape(-1, x.size(-1))
         low = rows.amin(1, keepdim=True)
         step = (rows.amax(1, keepdim=True) - low).div_(255).clamp_(min=1e-12)
-        levels = torch.addcdiv(0.5 - low / step, rows, step).int().to(torch.uint8)  # rows ≈ low + step × levels
+        levels = (rows - (low - step / 2)).mul_(1 / step).int().to(torch.uint8)  # rows ≈ low + step × levels
         y = torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, 0, self.packed, self.scales, self.zero_points, None, 1.0, 0, torch.float32, "none", [], ""
         )

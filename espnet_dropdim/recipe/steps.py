@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from espnet_dropdim.errors import UserError
-from espnet_dropdim.files import digest, locked, read_json, write_json
+from espnet_dropdim.files import FORMAT, digest, locked, read_record, write_json
 
-FORMAT = 1
 STAMP = ".stamp.json"
 
 
@@ -23,7 +22,7 @@ class Step:
 
 def is_whole(folder: Path, key: object) -> bool:
     """Whether the folder was made for this key, and still has each of its files."""
-    stamp = read_json(folder / STAMP)
+    stamp = read_record(folder / STAMP)
     if stamp is None or (stamp["format"], stamp["key"]) != (FORMAT, digest(key)):
         return False
     return all((folder / name).exists() for name in stamp["files"])

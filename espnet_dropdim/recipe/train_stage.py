@@ -5,12 +5,11 @@ from pathlib import Path
 
 from espnet_dropdim.config import Config, differences
 from espnet_dropdim.errors import UserError
-from espnet_dropdim.files import atomic, digest, digest_files, locked, read_json, write_json
+from espnet_dropdim.files import FORMAT, atomic, digest, digest_files, locked, read_record, write_json
 from espnet_dropdim.progress import log
 from espnet_dropdim.recipe.espnet_configs import training_config
 from espnet_dropdim.recipe.jobs import job_log
 from espnet_dropdim.recipe.layout import SPLITS, Layout
-from espnet_dropdim.recipe.steps import FORMAT
 
 RECORD = "experiment.json"
 RESULT_FILES = ("results.json", "RESULTS.md")
@@ -43,7 +42,7 @@ def _check_same_data(layout: Layout, record: Config, fingerprints: dict[str, str
 def check_trained(layout: Layout) -> None:
     """For a run that skips this stage."""
     run = layout.run
-    record = read_json(run.exp / RECORD)
+    record = read_record(run.exp / RECORD)
     if not (record and record["finished"] and run.model_file.exists()):
         raise UserError(
             f"{run.workdir / run.exp} has no finished training; run from --stage 11, or check --method and --seed"
@@ -57,7 +56,7 @@ def train(layout: Layout, encoder: Path | None, title: str, wait: bool) -> None:
     fingerprints = _fingerprints(layout) | ({"pretrained encoder": digest_files([encoder])} if encoder else {})
     settings = digest([run.config, run.options.seed, encoder])
     with locked(run.exp / ".lock", busy=None if wait else f"another process is training {run.workdir / run.exp}"):
-        record = read_json(run.exp / RECORD)
+        record = read_record(run.exp / RECORD)
         if record and (record["finished"] or (run.exp / "checkpoint.pth").exists()):
             _check_same_data(layout, record, fingerprints)
             if record["finished"] == settings and run.model_file.exists():
@@ -98,7 +97,7 @@ def named_encoder(path: Path, layout: Layout) -> Path:
     file = path / "valid.acc.ave.pth" if path.is_dir() else path
     if not file.is_file():
         raise UserError(f"--pretrained_asr: there is no {file}; give an ASR experiment's folder, a model file, or none")
-    record, feats_type = read_json(file.with_name(RECORD)), layout.run.data.feats_type
+    record, feats_type = read_record(file.with_name(RECORD)), layout.run.data.feats_type
     if record and record["feats_type"] != feats_type:
         raise UserError(f"--pretrained_asr: {file} was trained on {record['feats_type']} features, not {feats_type}")
     return file

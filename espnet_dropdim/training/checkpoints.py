@@ -1,6 +1,7 @@
 """An experiment's weight files, under ESPnet's names: writing, ranking, pruning and averaging."""
 
 import argparse
+import io
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,16 +11,16 @@ import torch
 
 from espnet_dropdim.config import differences
 from espnet_dropdim.errors import UserError
-from espnet_dropdim.files import atomic
-from espnet_dropdim.training.options import fixed_settings
+from espnet_dropdim.files import atomic, check_format
+from espnet_dropdim.training.options import FREE_ON_RESUME, fixed_settings
 from espnet_dropdim.weights import load_tensors
-
-FORMAT = 1
 
 
 def save(state: Any, path: Path) -> None:
-    with atomic(path) as partial, partial.open("wb") as file:
-        torch.save(state, file)
+    content = io.BytesIO()  # torch's own writer reports a full disk as an internal error
+    torch.save(state, content)
+    with atomic(path) as partial:
+        partial.write_bytes(content.getbuffer())
 
 
 def _link(path: Path, target: str) -> None:
@@ -29,22 +30,29 @@ def _link(path: Path, target: str) -> None:
     partial.replace(path)
 
 
-def check_resumable(args: argparse.Namespace) -> None:
-    """Refuse to overwrite a run, or to continue it with other settings."""
+def resumable_state(args: argparse.Namespace, data: dict[str, str]) -> Any:
+    """The checkpoint to go on from, or None. Refuses to overwrite a run, or to continue it with other settings."""
     path = Path(args.output_dir, "checkpoint.pth")
     if not path.exists():
-        return
+        return None
     if not args.resume:
         raise UserError(f"{path} exists; give --resume true to continue it, or another --output_dir")
     state = load_tensors(path)
-    if state.get("format") != FORMAT:
+    if "format" not in state:
         raise UserError(f"{path} was not written by this trainer; start a new run from its weights with --init_param")
-    changed = differences(state["settings"], fixed_settings(args))
+    check_format(state, path)
+    settings = {key: value for key, value in state["settings"].items() if key not in FREE_ON_RESUME}
+    changed = differences(settings, fixed_settings(args))
     if state["reporter"]["epoch"] > args.max_epoch:
         changed["max_epoch"] = (f"{state['reporter']['epoch']} done", args.max_epoch)
-    if changed:
-        listed = "".join(f"\n  {key}: {old!s:.60} -> {new!s:.60}" for key, (old, new) in changed.items())
+    lines = [f"{key}: {old!s:.60} -> {new!s:.60}" for key, (old, new) in changed.items()]
+    lines += [
+        f"{name}: its content changed" for name, old in state.get("data", {}).items() if data.get(name, old) != old
+    ]
+    if lines:
+        listed = "".join(f"\n  {line}" for line in lines)
         raise UserError(f"{path.parent} was trained with other settings; restore them, or use another tag:{listed}")
+    return state
 
 
 def ranked_epochs(reporter: Any, phase: str, key: str, mode: str) -> list[int]:

@@ -3,22 +3,29 @@
 import argparse
 import itertools
 import logging
+import math
 from collections.abc import Iterable, Iterator, Sized
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from espnet2.schedulers.abs_scheduler import AbsBatchStepScheduler
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
+from espnet_dropdim.dropout import learnt_rates
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.nets.layers import DecoderLayer, EncoderLayer
+from espnet_dropdim.nets.stream_model import NO_TARGET, StreamModel
 from espnet_dropdim.precision import autocast, choose_precision, keep_front_end_exact
 from espnet_dropdim.progress import log_is_on_terminal, progress_bar
+from espnet_dropdim.training.data import Filler
 from espnet_dropdim.training.meter import Meter
+from espnet_dropdim.training.ranks import current_place, summed
 
 log = logging.getLogger(__name__)
 
-Batch = tuple[list[str], dict[str, Tensor]]
+Batch = tuple[list[str], dict[str, Any]]
 
 
 def _groups(batches: Iterable[Batch], size: int) -> Iterator[list[Batch]]:
@@ -28,30 +35,56 @@ def _groups(batches: Iterable[Batch], size: int) -> Iterator[list[Batch]]:
         yield group
 
 
+def _is_filler(batch: Batch) -> bool:
+    return any(isinstance(key, Filler) for key in batch[0][:1])
+
+
 class Loop:
     def __init__(self, model: Any, optimizer: torch.optim.Optimizer, scheduler: Any, args: argparse.Namespace) -> None:
         self.model, self.optimizer, self.scheduler, self.args = model, optimizer, scheduler, args
         self.parameters = list(model.parameters())
-        self.device = self.parameters[0].device
+        self.device, self.place = self.parameters[0].device, current_place()
         self.dtype = choose_precision(args.precision if args.train_dtype == "float32" else "float32", self.device)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+        self.learnt = learnt_rates(model)
         keep_front_end_exact(model)
         for module in model.modules() if args.compile else ():
             if isinstance(module, EncoderLayer | DecoderLayer):  # layers of one kind share their compiled code
                 module.forward = torch.compile(module.forward, dynamic=True)  # type: ignore[method-assign]
+        self.shared = model
+        if self.place.world > 1:
+            self.shared = DistributedDataParallel(model, find_unused_parameters=args.unused_parameters)
 
-    def _forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor | None], Tensor]:
-        ids, tensors = batch
-        tensors = {name: tensor.to(self.device, non_blocking=True) for name, tensor in tensors.items()}
+    def _forward(self, model: Any, batch: Batch) -> tuple[Tensor, dict[str, Tensor | None], Tensor]:
+        ids, values = batch
+        values = {k: v.to(self.device, non_blocking=True) if isinstance(v, Tensor) else v for k, v in values.items()}
         with autocast(self.device, self.dtype):
-            return self.model(**tensors, utt_id=ids)
+            loss, stats, weight = model(**values, utt_id=ids)
+        return loss, stats, weight * 0 if _is_filler(batch) else weight
+
+    def _terms(self, batch: Batch) -> int:
+        """How many terms this batch's loss is the mean of."""
+        ids, values = batch
+        if isinstance(self.model, StreamModel):
+            return int((values["targets"] != NO_TARGET).sum())
+        per_token = self.args.model_conf.get("length_normalized_loss") or hasattr(self.model, "lm")
+        return 0 if _is_filler(batch) else len(ids) + (int(values["text_lengths"].sum()) if per_token else 0)
+
+    def _shares(self, group: list[Batch]) -> list[Any]:
+        """What to multiply each loss by, so that the ranks' mean gradient is the whole batch's."""
+        if self.place.world == 1:
+            return [1.0] * len(group)
+        terms = torch.tensor([float(self._terms(batch)) for batch in group], device=self.device)
+        return list(self.place.world * terms / summed(terms.clone()))
 
     def _update(self, group: list[Batch], meter: Meter) -> bool:
         """One optimiser step. Where the gradient is not finite, nothing changes and the result is False."""
         results = []
-        for batch in group:
-            loss, stats, weight = self._forward(batch)
-            self.scaler.scale(loss / len(group)).backward()
+        for batch, share in zip(group, self._shares(group), strict=True):
+            with self.shared.no_sync() if self.place.world > 1 and batch is not group[-1] else nullcontext():
+                loss, stats, weight = self._forward(self.shared, batch)
+                loss = sum((noise.penalty() for noise in self.learnt.values()), loss * share)  # stats leave it out
+                self.scaler.scale(loss / len(group)).backward()
             results.append((stats, weight))
         self.scaler.unscale_(self.optimizer)
         norm = torch.nn.utils.clip_grad_norm_(
@@ -67,6 +100,10 @@ class Loop:
         self.scaler.update()
         self.optimizer.zero_grad()
         return finite
+
+    def _totals(self, meter: Meter) -> dict[str, float]:
+        stats = meter.means(summed)
+        return stats | ({"perplexity": math.exp(min(stats["loss"], 700))} if hasattr(self.model, "lm") else {})
 
     def train(self, batches: Iterable[Batch], title: str) -> dict[str, float]:
         """Shows a bar on a terminal; a log gets plain lines."""
@@ -90,7 +127,8 @@ class Loop:
                 f"training failed: {title} made no update, since none of its {skipped} gradients was finite. "
                 "Check the data for NaN, lower the learning rate, or try --precision float32"
             )
-        stats = meter.means() if updates else {}
+        stats = self._totals(meter) if updates else {}
+        stats |= {f"rate_{name}": noise.rate.item() for name, noise in self.learnt.items()}
         return stats | {"optim0_lr0": self.optimizer.param_groups[0]["lr"]} | ({"skipped": skipped} if skipped else {})
 
     @torch.no_grad()
@@ -98,5 +136,5 @@ class Loop:
         self.model.eval()
         meter = Meter()
         for batch in batches:
-            meter.add(*self._forward(batch)[1:])
-        return meter.means()
+            meter.add(*self._forward(self.model, batch)[1:])
+        return self._totals(meter)

@@ -1,6 +1,6 @@
 """Running means of a model's statistics, kept on the device so that a step need not wait for them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -17,7 +17,8 @@ class Meter:
                 self.sums[name] = self.sums.get(name, 0) + value.detach().float().reshape(()) * weight.reshape(())
                 self.weights[name] = self.weights.get(name, 0) + weight.reshape(())
 
-    def means(self) -> dict[str, float]:
-        """One NaN makes its mean NaN. The parts of a loss that a model does not use, always 0, are left out."""
-        values = torch.stack([total / self.weights[name] for name, total in self.sums.items()]).tolist()
+    def means(self, combine: Callable[[Tensor], Tensor] = lambda totals: totals) -> dict[str, float]:
+        """`combine` adds up the ranks. One NaN makes its mean NaN. A loss's unused parts, always 0, are left out."""
+        totals = combine(torch.stack([*self.sums.values(), *(weight.float() for weight in self.weights.values())]))
+        values = torch.div(*totals.chunk(2)).tolist()
         return {name: value for name, value in zip(self.sums, values, strict=True) if value or name[:5] != "loss_"}

@@ -14,7 +14,6 @@ from espnet_dropdim.precision import PRECISIONS
 UNSUPPORTED = (
     "create_graph_in_tensorboard",
     "ddp_comm_hook",
-    "dist_launcher",
     "grad_noise",
     "nbest_averaging_interval",
     "no_forward_run",
@@ -30,7 +29,8 @@ FREE_ON_RESUME = {
     *("config", "output_dir", "resume", "version", "max_epoch", "patience"),
     *("log_level", "log_interval", "use_matplotlib", "use_tensorboard", "detect_anomaly", "compile"),
     *("ngpu", "num_workers", "max_cache_size", "max_cache_fd", "valid_max_cache_size"),
-    *("dist_master_port", "multiprocessing_distributed"),
+    *("distributed", "multiprocessing_distributed", "unused_parameters", "local_rank", "dist_rank", "dist_world_size"),
+    *("dist_backend", "dist_init_method", "dist_launcher", "dist_master_addr", "dist_master_port", "dist_timeout"),
 }
 
 
@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--compile", type=str2bool, default=False, help="Fuse our layers' kernels with torch.compile")
     group.add_argument("--init_encoder", help="A model file whose encoder, all of it, is this one's start")
+    group.add_argument("--dist_timeout", type=int, default=300, help="Seconds that a rank waits for the others")
     parser.set_defaults(num_att_plot=0, use_tensorboard=False)
 
 
@@ -53,14 +54,14 @@ def check_options(args: argparse.Namespace) -> None:
     for name in UNSUPPORTED:
         if getattr(args, name, None):
             problems.add(name, "espnet_dropdim's trainer lacks this option; leave it out")
-    if args.ngpu > 1 or (args.dist_world_size or 1) > 1:
-        problems.add("ngpu, dist_world_size", "espnet_dropdim's trainer runs on one device; use --ngpu 0 or 1")
+    if args.dist_launcher == "mpi":
+        problems.add("dist_launcher", "espnet_dropdim's trainer starts under Slurm or torchrun, not under MPI")
     if args.train_dtype == "float16":
         problems.add("train_dtype", "float16 weights do not train; use --precision float16")
     if args.use_tensorboard and not importlib.util.find_spec("tensorboard"):
         problems.add("use_tensorboard", "needs `pip install tensorboard`")
-    for name in ("max_epoch", "accum_grad", "batch_size"):
-        if getattr(args, name) < 1:
+    for name in ("max_epoch", "accum_grad", "batch_size", "dist_timeout", "window"):
+        if getattr(args, name, 1) < 1:
             problems.add(name, f"must be 1 or more, not {getattr(args, name)}")
     if min(args.keep_nbest_models, default=0) < 1:
         problems.add("keep_nbest_models", "must be 1 or more")

@@ -9,18 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from espnet2.schedulers.abs_scheduler import AbsEpochStepScheduler, AbsValEpochStepScheduler
 from espnet2.torch_utils.set_all_random_seed import set_all_random_seed
 from espnet2.train.reporter import Reporter
 from tqdm import tqdm
+from typeguard import suppress_type_checks
 
 from espnet_dropdim import compat
 from espnet_dropdim.dropout import set_progress
 from espnet_dropdim.errors import UserError
+from espnet_dropdim.files import FORMAT
 from espnet_dropdim.progress import log
-from espnet_dropdim.training import checkpoints, options
+from espnet_dropdim.training import checkpoints, options, records
 from espnet_dropdim.training.loop import Loop
-from espnet_dropdim.weights import load_tensors
+from espnet_dropdim.training.ranks import summed
+from espnet_dropdim.weights import load_state
 
 SECONDS_BETWEEN_PLOTS = 120
 
@@ -32,11 +36,14 @@ def derive_seed(*numbers: int) -> int:
 
 class Trainer:
     def __init__(self, model: Any, optimizer: Any, scheduler: Any, args: argparse.Namespace) -> None:
+        vars(args).update(vars(args).pop("withheld", {}))  # see tasks._train_as
         self.args = args
         self.folder = Path(args.output_dir)
         self.loop = Loop(model, optimizer, scheduler, args)
         self.reporter = Reporter()
         self.horizon: int = args.max_epoch  # of the noise schedules; it stays when a run is extended
+        self.writes = self.loop.place.rank == 0
+        self.data = records.data_fingerprints(args)
 
     # The three methods that ESPnet's tasks call.
 
@@ -57,14 +64,21 @@ class Trainer:
         trainer_options: argparse.Namespace,
         **_: Any,
     ) -> None:
-        cls(model, optimizers[0], schedulers[0], trainer_options).fit(train_iter_factory, valid_iter_factory)
+        with suppress_type_checks():  # ESPnet checks types for each utterance, which is most of loading a sentence
+            cls(model, optimizers[0], schedulers[0], trainer_options).fit(train_iter_factory, valid_iter_factory)
 
     def fit(self, train: Any, valid: Any) -> None:
         args, reporter = self.args, self.reporter
-        if (self.folder / "checkpoint.pth").exists():
-            self._resume()
+        self._resume()
+        summed(torch.zeros(1, device=self.loop.device)).item()  # every rank has read the checkpoint before it changes
+        if self.writes:
+            records.write_config(args)
+            records.note_start(args, self.data, reporter.get_epoch() + 1, self.loop)
+            if reporter.get_epoch():
+                self._tidy()
         size = sum(parameter.numel() for parameter in self.loop.parameters)
-        log.info("%.2f M parameters on %s in %s", size / 1e6, self.loop.device, str(self.loop.dtype).split(".")[1])
+        devices = self.loop.device.type + (f" ({self.loop.place.world} ranks)" if self.loop.place.world > 1 else "")
+        log.info("%.2f M parameters on %s in %s", size / 1e6, devices, str(self.loop.dtype).split(".")[1])
         first, started = reporter.get_epoch() + 1, time.monotonic()
         plotted = started
         for epoch in range(first, args.max_epoch + 1):
@@ -74,17 +88,20 @@ class Trainer:
             title = f"epoch {epoch}/{args.max_epoch}"
             self._run_epoch(epoch, title, train, valid)
             self._check_criteria()
+            if not self.writes:
+                continue
             self._save()
             left = (time.monotonic() - started) / (epoch - first + 1) * (args.max_epoch - epoch)
             log.info("%s: %s; %s left", title, self._summary(), tqdm.format_interval(left))
             if time.monotonic() - plotted > SECONDS_BETWEEN_PLOTS:
                 self._plot()
                 plotted = time.monotonic()
-        self._plot()
-        checkpoints.write_averages(self.folder, reporter, args.best_model_criterion, args.keep_nbest_models)
+        if self.writes:
+            self._plot()
+            checkpoints.write_averages(self.folder, reporter, args.best_model_criterion, args.keep_nbest_models)
 
     def _run_epoch(self, epoch: int, title: str, train: Any, valid: Any) -> None:
-        set_all_random_seed(derive_seed(self.args.seed, epoch))
+        set_all_random_seed(derive_seed(self.args.seed, epoch, self.loop.place.rank))
         set_progress(self.loop.model, epoch / self.horizon)
         self.reporter.set_epoch(epoch)
         with self.reporter.observe("train") as report:
@@ -97,7 +114,7 @@ class Trainer:
             scheduler.step(float(self.reporter.get_value(*self.args.val_scheduler_criterion)))
         elif isinstance(scheduler, AbsEpochStepScheduler):
             scheduler.step()
-        if self.args.use_tensorboard:
+        if self.args.use_tensorboard and self.writes:
             from torch.utils.tensorboard import SummaryWriter
 
             for phase in ("train", "valid"):
@@ -118,8 +135,10 @@ class Trainer:
 
     def _summary(self) -> str:
         stats = self.reporter.stats[self.reporter.get_epoch()]
-        shown = [("train", "loss"), ("valid", "loss"), ("valid", "acc")]
+        shown = [("train", "loss"), ("valid", "loss"), ("valid", "acc"), ("valid", "perplexity")]
         text = ", ".join(f"{phase} {key} {stats[phase][key]:.3f}" for phase, key in shown if key in stats[phase])
+        if rates := [f"{value:.3f}" for key, value in stats["train"].items() if key.startswith("rate_")]:
+            text += f", learnt rates {' '.join(rates)}"
         if skipped := stats["train"].get("skipped"):
             text += f", {skipped:.0f} updates skipped as not finite"
         return text + ("" if math.isfinite(stats["valid"]["loss"]) else " (this epoch will not be used)")
@@ -139,8 +158,9 @@ class Trainer:
         loop, weights = self.loop, self.loop.model.state_dict()
         checkpoints.save(weights, self.folder / f"{self.reporter.get_epoch()}epoch.pth")
         state = {
-            "format": checkpoints.FORMAT,
+            "format": FORMAT,
             "settings": options.fixed_settings(self.args),
+            "data": self.data,
             "horizon": self.horizon,
             "model": weights,
             "reporter": compat.reporter_state(self.reporter),
@@ -149,21 +169,24 @@ class Trainer:
             "scaler": loop.scaler.state_dict() or None,
         }
         checkpoints.save(state, self.folder / "checkpoint.pth")
-        self._prune()
+        self._tidy()
 
-    def _prune(self) -> None:
+    def _tidy(self) -> None:
+        """What follows from the checkpoint."""
+        records.write_history(self.args, compat.reporter_state(self.reporter)["stats"], self.loop)
         nbest = max(self.args.keep_nbest_models)
         checkpoints.link_and_prune(self.folder, self.reporter, self.args.best_model_criterion, nbest)
 
     def _resume(self) -> None:
-        loop, state = self.loop, load_tensors(self.folder / "checkpoint.pth")
+        loop, state = self.loop, checkpoints.resumable_state(self.args, self.data)
+        if state is None:
+            return
         self.horizon = state["horizon"]
         self.reporter.load_state_dict(state["reporter"])
-        loop.model.load_state_dict(state["model"])
+        load_state(loop.model, state["model"], self.folder / "checkpoint.pth")
         loop.optimizer.load_state_dict(state["optimizers"][0])
         if loop.scheduler is not None:
             loop.scheduler.load_state_dict(state["schedulers"][0])
         if state["scaler"]:
             loop.scaler.load_state_dict(state["scaler"])
-        self._prune()
         log.info("resuming after epoch %d", self.reporter.get_epoch())

@@ -1,0 +1,15 @@
+"""Drop-in for `espnet2.bin.lm_train`."""
+
+from collections.abc import Sequence
+
+from espnet_dropdim.errors import exit_on_error
+from espnet_dropdim.training.tasks import train
+
+
+@exit_on_error()
+def main(cmd: Sequence[str] | None = None) -> None:
+    train("lm", cmd)
+
+
+if __name__ == "__main__":
+    main()
