@@ -15,6 +15,7 @@ from espnet_dropdim.files import read_lines, read_table, write_table
 from espnet_dropdim.prep.subwords import load_bpe, train_bpe
 from espnet_dropdim.prep.text import all_forms
 from espnet_dropdim.recipe.methods import apply_method
+from espnet_dropdim.tasks import TASKS
 
 VOCABULARY = 8000
 
@@ -41,7 +42,7 @@ class Workload:
 
     def config(self, size: int, count: int, method: str | None) -> Config:
         """Ours with this method, or without one ESPnet's own model. Both have label smoothing."""
-        config = apply_method(read_yaml(SHARE / f"conf/train/paper_{self.task}.yaml"), method or "ls", self.task)
+        config = apply_method(read_yaml(SHARE / f"conf/train/paper_{self.task}.yaml"), method or "ls", TASKS[self.task])
         if method is None:
             config = merge(config, {"encoder": "transformer", "decoder": "transformer"})
             config = merge(config, {"model_conf": {"report_bleu": False}, "use_tensorboard": False, "num_att_plot": 0})

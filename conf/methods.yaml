@@ -1,5 +1,8 @@
-# The rows of the DropDim paper's Table I, as overlays on a task's config. `all` applies to every task and
-# `asr`, `mt` or `st` on top of it. `noise` goes into both encoder_conf and decoder_conf.
+# The rows of the papers' tables, as overlays on a task's config. `all` applies to ASR, MT and ST, and a task's own
+# entry on top of it. `noise` goes to each site: the encoder and the decoder, or a language model's three.
+# NAME=VALUE replaces the first number in a row.
+
+# The DropDim paper's Table I.
 
 base: {}
 
@@ -23,6 +26,7 @@ dropdim_random:
   asr: {noise: {after_residual: {type: dropdim_random, rate: 0.01}}}
   mt: {noise: {after_residual: {type: dropdim_random, rate: 0.05}}}
   st: {noise: {after_residual: {type: dropdim_random, rate: 0.1}}}
+  lm: {noise: {type: dropdim_random, rate: 0.2}}  # in neither paper: the other LM rows' rate
 
 dropdim_random_ls:
   combines: [dropdim_random, ls]
@@ -31,6 +35,30 @@ dropdim_span:
   asr: {noise: {after_residual: {type: dropdim_span, max_span: 10}}}
   mt: {noise: {after_residual: {type: dropdim_span, max_span: 40}}}
   st: {noise: {after_residual: {type: dropdim_span, max_span: 30}}}
+  lm: {noise: {type: dropdim_span, max_span: 120}}  # a fifth of 300 on average
 
 dropdim_span_ls:
   combines: [dropdim_span, ls]
+
+# O'Neill and Bollegala's variants.
+
+standard:
+  lm: {noise: {type: bernoulli, rate: 0.2}}
+
+gaussian:
+  lm: {noise: {type: gaussian, rate: 0.2}}
+
+variational:
+  lm: {noise: {type: variational, rate: 0.2}}
+
+concrete:
+  lm: {noise: {type: concrete, rate: 0.8}}  # where it starts; the paper's 1 would drop everything
+
+curriculum_linear:
+  lm: {noise: {type: variational, rate: 0.3, schedule: linear}}
+
+curriculum_exponential:
+  lm: {noise: {type: variational, rate: 0.3, schedule: exponential}}
+
+curriculum_sigmoid:
+  lm: {noise: {type: variational, rate: 0.3, schedule: sigmoid}}

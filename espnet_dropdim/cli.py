@@ -2,53 +2,62 @@
 
 import argparse
 import json
+import os
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from espnet_dropdim.errors import UserError, exit_on_error
-from espnet_dropdim.recipe.options import add_machine_options, add_option, add_run_options, language, whole_number
+from espnet_dropdim.errors import exit_on_error
+from espnet_dropdim.recipe.options import (
+    add_machine_options,
+    add_option,
+    add_run_options,
+    add_setting_options,
+    language,
+    whole_number,
+)
 from espnet_dropdim.scoring.metrics import METRICS, score
 
 
 def _run(args: argparse.Namespace) -> None:
     from espnet_dropdim.recipe.plan import plan
-    from espnet_dropdim.recipe.runner import run_stages
+    from espnet_dropdim.recipe.runner import SCORE, run_stages
     from espnet_dropdim.recipe.score_stages import results_table
 
     run = plan(args.recipe, args)
-    if results := run_stages(run, args.stage, args.stop_stage):
+    first, last = run.stages
+    if args.launcher == "slurm":
+        from espnet_dropdim.launch import run_jobs
+        from espnet_dropdim.launch.jobs import list_jobs
+
+        if failure := run_jobs(list_jobs([run])):
+            raise failure
+        if last < SCORE:
+            return
+        first = last + 1  # the jobs did it all, and only their results are read here
+    if results := run_stages(run, first, last):
         print(f"\n{results_table(results)}\n\nResults are in {run.workdir / run.exp}")
 
 
 def _study(args: argparse.Namespace) -> None:
-    from espnet_dropdim.files import write_lines
-    from espnet_dropdim.study.grid import find_study, read_study
-    from espnet_dropdim.study.launch import launch, list_jobs
-    from espnet_dropdim.study.table import study_table
+    from espnet_dropdim.study.command import study
 
-    if args.json and not args.dry_run:
-        raise UserError("--json goes with --dry_run; each run's figures are in its results.json")
-    path = find_study(args.study)
-    description, runs = read_study(path, args)
-    if args.dry_run:
-        rows = [
-            {"task": job.run.task.name, "method": job.run.options.method, "seed": job.run.options.seed}
-            | {"recipe": job.run.recipe, "exp": str(folder), "scored": job.scored}
-            for folder, job in list_jobs(runs).items()
-        ]
-        print(
-            json.dumps(rows, indent=2)
-            if args.json
-            else "\n".join("{recipe}  {method}  seed {seed}  {exp}".format(**row) for row in rows)
-        )
-        return
-    results, failures = launch(runs, args.nj, runs[0].options.ngpu)
-    report = "\n\n".join(filter(None, [description, study_table(runs, results)]))
-    write_lines(args.workdir / f"{path.stem}.md", [report])
-    print(f"\n{report}")
-    if failures:
-        raise UserError("\n".join(f"{folder} failed: {why}" for folder, why in failures.items()))
+    study(args)
+
+
+def _infer(args: argparse.Namespace) -> None:
+    from espnet_dropdim.infer import infer_files
+
+    for line in infer_files(args.model, args.files, args.inference_args, args.ngpu, args.src_lang, args.tgt_lang):
+        print(line, flush=True)
+
+
+def _export(args: argparse.Namespace) -> None:
+    from espnet_dropdim.export import export
+
+    export(args.exp, args.out)
+    print(f"The model is in {args.out}; its README.md says how plain ESPnet decodes with it")
 
 
 def _score(args: argparse.Namespace) -> None:
@@ -59,10 +68,11 @@ def _score(args: argparse.Namespace) -> None:
 
 
 def _doctor(args: argparse.Namespace) -> None:
-    from espnet_dropdim.doctor import check_corpus, versions
+    from espnet_dropdim.doctor import check_corpus, check_gpus, check_slurm, versions
 
     print(versions())
-    if args.corpus and not check_corpus(args.corpus, args.src_lang, args.tgt_lang):
+    fit = [check_gpus(), check_slurm(args.slurm_config)]
+    if not all([*fit, not args.corpus or check_corpus(args.corpus, args.src_lang, args.tgt_lang)]):
         raise SystemExit(1)
 
 
@@ -81,20 +91,31 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("recipe", metavar="RECIPE", help="a folder under egs2/, such as must_c/st1")
     add_run_options(run)
 
-    study = command("study", _study, "run a grid of recipes, methods and seeds, and print its table")
-    study.add_argument("study", metavar="NAME_OR_YAML", help="demo, or a study file")
+    study = command("study", _study, "run a grid of recipes, methods and seeds, and write its report")
+    study.add_argument("study", metavar="NAME_OR_YAML", help="a shipped study, such as demo or table1, or a study file")
+    add_option(study, "corpus", action="append", default=[], metavar="[NAME=]PATH", help="with NAME=, one per corpus")
+    add_option(study, "recipes", nargs="+", metavar="NAME", help="recipes, or a corpus, in place of the study's")
     add_machine_options(study)
-    add_option(
-        study,
-        "workdir",
-        type=Path,
-        default=Path("work"),
-        metavar="DIR",
-        help="holds a folder per corpus (default: work)",
-    )
+    add_option(study, "workdir", type=Path, default=Path("work"), metavar="DIR", help="has a folder per corpus (work)")
     add_option(study, "seeds", type=whole_number(1), metavar="N", help="how many, in place of the study's number")
-    add_option(study, "dry_run", action="store_true", help="list the trainings and stop")
+    instead = study.add_mutually_exclusive_group()
+    add_option(instead, "dry_run", action="store_true", help="list the trainings and stop")
+    add_option(instead, "status", action="store_true", help="show each job's progress and the time left, and stop")
+    add_option(instead, "report", action="store_true", help="write the report from what has finished, and stop")
     add_option(study, "json", action="store_true", help="with --dry_run: list them as JSON")
+    add_setting_options(study)
+
+    infer = command("infer", _infer, "transcribe or translate audio files, or translate lines of text")
+    infer.add_argument("model", type=Path, metavar="MODEL_DIR", help="an experiment or an exported model")
+    infer.add_argument("files", type=Path, nargs="+", metavar="FILE", help="audio, or for MT text; - reads the input")
+    add_option(infer, "ngpu", type=int, choices=[0, 1], help="default: 1 if there is one")
+    add_option(infer, "inference_args", default="", metavar="FLAGS", help="decoding flags, such as '--beam_size 4'")
+    for name in ("src_lang", "tgt_lang"):
+        add_option(infer, name, type=language, metavar="LANG", help="default: the model's")
+
+    export = command("export", _export, "write a model as one folder that plain ESPnet loads")
+    export.add_argument("exp", type=Path, metavar="EXP_DIR")
+    export.add_argument("out", type=Path, metavar="OUT_DIR")
 
     scoring = command("score", _score, "score hypotheses against references")
     add_option(scoring, "metric", choices=METRICS, required=True, help="bleu is multi-bleu; it and wer lowercase")
@@ -104,7 +125,8 @@ def build_parser() -> argparse.ArgumentParser:
     add_option(scoring, "lowercase", action="store_true", help="ignore case in sacrebleu and chrf, as the recipes do")
     add_option(scoring, "json", action="store_true")
 
-    doctor = command("doctor", _doctor, "show versions, and check a corpus without changing anything")
+    doctor = command("doctor", _doctor, "check versions, GPU kernels, Slurm and a corpus, and change nothing")
+    add_option(doctor, "slurm_config", type=Path, metavar="FILE")
     add_option(doctor, "corpus", type=Path, metavar="PATH")
     add_option(doctor, "src_lang", type=language, metavar="LANG")
     add_option(doctor, "tgt_lang", type=language, metavar="LANG")
@@ -125,6 +147,8 @@ def _attach_flags(words: Sequence[str]) -> list[str]:
 def main(argv: Sequence[str] | None = None) -> None:
     from espnet_dropdim.progress import show_progress
 
-    args = build_parser().parse_args(_attach_flags(sys.argv[1:] if argv is None else argv))
+    words = sys.argv[1:] if argv is None else argv
+    args = build_parser().parse_args(_attach_flags(words))
+    os.environ["ESPNET_DROPDIM_COMMAND"] = shlex.join(["espnet-dropdim", *words])  # for the jobs' records
     show_progress()
     vars(args).pop("action")(args)

@@ -1,5 +1,7 @@
 """YAML settings: where the shipped ones are, and how they are read, overlaid and compared."""
 
+import copy
+import functools
 import re
 import shlex
 from collections.abc import Mapping
@@ -28,11 +30,17 @@ class _Loader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
 
+    def _whole_number(self, node: yaml.ScalarNode) -> Any:
+        """YAML would read the time 12:00:00 as a number in base 60."""
+        return node.value if ":" in node.value else self.construct_yaml_int(node)
 
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader._whole_number)
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
 
 
-def _parse(text: str, where: object) -> Any:
+@functools.lru_cache(64)  # the runs of a study read the same few files
+def _parsed(text: str, where: object) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -40,6 +48,10 @@ def _parse(text: str, where: object) -> Any:
         raise UserError(f"{where}:{line}: not valid YAML: {error.problem}") from None
     except yaml.YAMLError as error:
         raise UserError(f"{where}: not valid YAML: {error}") from None
+
+
+def _parse(text: str, where: object) -> Any:
+    return copy.deepcopy(_parsed(text, where))
 
 
 def read_yaml(path: Path) -> Config:

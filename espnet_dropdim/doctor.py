@@ -1,16 +1,18 @@
-"""`espnet-dropdim doctor`: what is installed and what a corpus holds, before hours are spent. It changes nothing."""
+"""`espnet-dropdim doctor`: checks versions, GPU kernels, Slurm and a corpus, and changes nothing."""
 
 import importlib.metadata
 import platform
+import shutil
 import tempfile
 from pathlib import Path
 
-from espnet_dropdim.corpora import CORPORA
+from espnet_dropdim.corpora import CORPORA, TEXT_CORPORA
 from espnet_dropdim.corpora.archives import unpack
 from espnet_dropdim.corpora.check import read_and_check
 from espnet_dropdim.corpora.locate import check_language, find_archives, find_root
-from espnet_dropdim.corpora.records import Source
+from espnet_dropdim.corpora.records import Corpus, Source
 from espnet_dropdim.errors import UserError
+from espnet_dropdim.launch.cluster import Cluster, describe
 from espnet_dropdim.recipe.plan import read_recipe, recipe_names
 
 PACKAGES = ("espnet_dropdim", "espnet", "torch", "typeguard", "numpy", "sacrebleu")
@@ -19,6 +21,46 @@ PACKAGES = ("espnet_dropdim", "espnet", "torch", "typeguard", "numpy", "sacreble
 def versions() -> str:
     packages = (f"{name} {importlib.metadata.version(name)}" for name in PACKAGES)
     return ", ".join([f"Python {platform.python_version()}", *packages])
+
+
+def check_gpus() -> bool:
+    """Whether torch has kernels for each card here. Without a card, it says what the build would run on."""
+    import torch
+
+    from espnet_dropdim.devices import V100_ADVICE, gpu_problem, has_kernels
+    from espnet_dropdim.precision import choose_precision
+
+    if not torch.cuda.is_available():
+        builds = (torch.version.cuda and torch._C._cuda_getArchFlags()) or ""
+        unseen = (
+            "; nvidia-smi is here, so check the driver and CUDA_VISIBLE_DEVICES" if shutil.which("nvidia-smi") else ""
+        )
+        print(f"GPU: torch sees none{unseen}. This build has kernels for: {builds or 'no GPU'}")
+        if not has_kernels((7, 0), builds):
+            print(f"  It will not run on a V100: {V100_ADVICE}")
+        return True
+    problems = [gpu_problem(index) for index in range(torch.cuda.device_count())]
+    for index, problem in enumerate(problems):
+        precision = str(choose_precision("auto", torch.device("cuda", index))).removeprefix("torch.")
+        print(f"GPU {index}, {torch.cuda.get_device_name(index)}: {problem or f'ready, and trains in {precision}'}")
+    return not any(problems)
+
+
+def check_slurm(path: Path | None) -> bool:
+    if path is None and not shutil.which("sbatch"):
+        print("Slurm: not on this machine")
+        return True
+    cluster = Cluster(path)
+    try:
+        for kind, settings in (("training", cluster.settings), ("data", cluster.data)):
+            has = describe(settings.get("partition"))
+            name = settings.get("partition") or "the default partition"
+            gpus = "GPUs" if has.has_gpus else "no GPUs"
+            print(f"Slurm: {kind} jobs go to {name}, with up to {has.cpus} CPUs a node and {gpus}")
+    except UserError as error:
+        print(f"Slurm: {error}")
+        return path is None and not any(map(cluster.settings.get, ("partition", "account")))  # Slurm may be unused
+    return True
 
 
 def _languages(name: str, src: str | None, tgt: str | None) -> tuple[str, str]:
@@ -34,7 +76,10 @@ def check_corpus(path: Path, src: str | None, tgt: str | None) -> bool:
     for name, langs in known.items():
         corpus = CORPORA[name]
         if corpus.marker and (root := find_root(corpus, path, *langs)):
-            return _report(name, Source(root, *langs))
+            return _report(name, corpus, Source(root, *langs))
+    for name in ("ptb", "wikitext2"):
+        if root := find_root(TEXT_CORPORA[name], path, "en", "en"):
+            return _report(name, TEXT_CORPORA[name], Source(root, "en", "en"))
     for name, langs in known.items():
         check_language(CORPORA[name], path, *langs)
     archives = [a for name, langs in known.items() for a in find_archives(CORPORA[name], path, *langs)]
@@ -42,11 +87,13 @@ def check_corpus(path: Path, src: str | None, tgt: str | None) -> bool:
         with tempfile.TemporaryDirectory() as scratch:
             unpack(list(dict.fromkeys(archives)), Path(scratch))
             return check_corpus(Path(scratch), src, tgt)
-    return _report("custom", Source(find_root(CORPORA["custom"], path, *langs) or path, *known["custom"]))
+    return _report(
+        "custom", CORPORA["custom"], Source(find_root(CORPORA["custom"], path, *langs) or path, *known["custom"])
+    )
 
 
-def _report(name: str, source: Source) -> bool:
-    checked = read_and_check(CORPORA[name], source)
+def _report(name: str, corpus: Corpus, source: Source) -> bool:
+    checked = read_and_check(corpus, source)
     print(f"{name} corpus in {source.root}")
     print(checked.report())
     problems = checked.problems + checked.audio_problems

@@ -10,6 +10,10 @@ class UserError(ValueError):
     """Says what is wrong, where, and what to do."""
 
 
+class Unsupported(UserError):
+    """ESPnet's own command can do this, and ours cannot."""
+
+
 class OutOfGpuMemory(UserError):
     """A run that shared its GPU may still fit alone."""
 

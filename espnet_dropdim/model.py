@@ -11,18 +11,18 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from espnet_dropdim import compat
-from espnet_dropdim.config import read_yaml
 from espnet_dropdim.nets.linear import quantise
 from espnet_dropdim.nets.models import build_model, encoder_ignores_padding
 from espnet_dropdim.plugin import ESPNET_TASKS
 from espnet_dropdim.precision import autocast, choose_precision, keep_front_end_exact
+from espnet_dropdim.stored import read_model_config
 from espnet_dropdim.tasks import Task
 from espnet_dropdim.weights import load_strictly
 
 
 def load_network(espnet_task: Any, config: Path, weights: Path) -> tuple[Any, argparse.Namespace]:
     """The network in eval mode, and its training settings. Every weight must be in the file."""
-    args = argparse.Namespace(**read_yaml(config) | {"init": None})
+    args = argparse.Namespace(**read_model_config(config) | {"init": None})
     network = build_model(espnet_task.build_model, args)
     load_strictly(network, weights)
     return network.eval(), args

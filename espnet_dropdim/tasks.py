@@ -1,4 +1,4 @@
-"""What differs between ASR, MT and ST. Everything else is written once against this table."""
+"""What differs between ASR, MT, ST and language modelling. Everything else is written once against this table."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,12 @@ class Task:
     ctc_layer: str  # the model's attribute that holds a CTC layer over the output tokens
     ctc_weight: str  # that layer's weight in model_conf
     default_ctc_weight: float = 0.0  # ESPnet's
+    streams: bool = False  # whether it is a language model, which reads its text as one stream and has no search
+
+    @property
+    def sites(self) -> tuple[str, ...]:
+        """Where a method can put its noise."""
+        return ("input", "hidden", "output") if self.streams else ("encoder", "decoder")
 
     @property
     def input_name(self) -> str:
@@ -37,5 +43,6 @@ TASKS = {
         ),
         Task("mt", speech=False, translates=True, metric="bleu", ctc_layer="ctc", ctc_weight="ctc_weight"),
         Task("st", speech=True, translates=True, metric="bleu", ctc_layer="st_ctc", ctc_weight="st_mtlalpha"),
+        Task("lm", speech=False, translates=False, metric="perplexity", ctc_layer="", ctc_weight="", streams=True),
     )
 }

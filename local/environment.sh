@@ -2,12 +2,38 @@
 # Builds .venv from the pinned versions, unless it is up to date. It needs no root.
 #   local/environment.sh [EXTRAS]     EXTRAS: test (the default), or test,lint
 # PYTHON names the interpreter to build it with.
+# DROPDIM_GPU=v100 installs a torch with that card's kernels, as does seeing such a card; `other` goes back.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 cd "$root"
 extras=${1:-test}
 stamp=.venv/.installed-$extras
+
+# PyPI's torch has kernels from compute capability 7.5 on. A choice is kept, since a login node shows no card.
+torch_build() {
+    local gpu=${DROPDIM_GPU:-}
+    case ${gpu,,} in
+        v100) echo cu126 ;;
+        other) echo default ;;
+        "")
+            if [[ -f .venv/.torch-build ]]; then
+                cat .venv/.torch-build
+            elif grep -qE '^([56]\.[0-9]|7\.[02])' <<<"$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>&1)"; then
+                echo cu126
+            else
+                echo unchosen
+            fi
+            ;;
+        *)
+            echo "error: DROPDIM_GPU must be v100 or other, not $gpu" >&2
+            return 1
+            ;;
+    esac
+}
+build=$(torch_build)
+kept=$(cat .venv/.torch-build 2>/dev/null || echo unchosen)
 wanted="$root $(cat pyproject.toml local/constraints.txt | cksum)"
+[[ $build == unchosen ]] || wanted+=" $build"
 
 up_to_date() {
     [[ -x .venv/bin/python && -f $stamp && $(<"$stamp") == "$wanted" ]]
@@ -39,7 +65,8 @@ if command -v flock >/dev/null; then # two recipes may start at once
     up_to_date && exit
 fi
 
-if ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
+# The two builds' CUDA libraries overwrite each other, so a change between them starts afresh.
+if [[ $build != "$kept" && ($build == cu126 || $kept == cu126) ]] || ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
     python=$(find_python) || {
         echo "error: found no Python 3.10 to 3.13; install one, or name it with PYTHON=/path/to/python" >&2
         exit 1
@@ -53,5 +80,14 @@ if ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
     }
 fi
 echo "Installing the pinned packages into .venv" >&2
-.venv/bin/python -m pip install --quiet --constraint local/constraints.txt --editable ".[$extras]" >&2
+[[ $build == unchosen ]] || echo "$build" >.venv/.torch-build
+if [[ $build == cu126 ]]; then
+    # uv knows where PyTorch keeps that build, and takes nothing else from there. It has CUDA packages of its own.
+    grep -vE '^(nvidia-|cuda-)' local/constraints.txt >.venv/constraints.txt
+    .venv/bin/python -m pip install --quiet uv >&2
+    .venv/bin/python -m uv pip install --quiet --torch-backend cu126 --constraint .venv/constraints.txt \
+        --editable ".[$extras]" >&2
+else
+    .venv/bin/python -m pip install --quiet --constraint local/constraints.txt --editable ".[$extras]" >&2
+fi
 echo "$wanted" >"$stamp"

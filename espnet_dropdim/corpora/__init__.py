@@ -7,6 +7,9 @@ from espnet_dropdim.corpora.libri_trans import LIBRI_TRANS
 from espnet_dropdim.corpora.mboshi import MBOSHI
 from espnet_dropdim.corpora.multi30k import MULTI30K
 from espnet_dropdim.corpora.must_c import MUST_C
+from espnet_dropdim.corpora.plain_text import TEXT_CORPORA
+
+__all__ = ["CORPORA", "TEXT_CORPORA"]
 
 CORPORA = {
     "an4": AN4,

@@ -22,6 +22,7 @@ class Checked:
     clipped: dict[str, list[str]] = field(default_factory=dict)  # per set, the ids that overran their audio
     split_off: str | None = None  # the validation set's name, where it was split off train
     ignored: list[Path] = field(default_factory=list)
+    streams: bool = False  # whether it is a language model's text
 
     @property
     def has_audio(self) -> bool:
@@ -35,6 +36,9 @@ class Checked:
 
     def _describe(self, name: str) -> str:
         text = f"{len(self.sets[name]):,} utterances"
+        if self.streams:
+            tokens = sum(len((u.transcript or "").split()) + 1 for u in self.sets[name])
+            return f"{len(self.sets[name]):,} lines, {tokens:,} tokens with their ends"
         if seconds := sum(u.end - u.start for u in self.sets[name] if u.end is not None):
             text += f", {seconds / 3600:.2f} hours"
         if self.clipped.get(name):
@@ -107,7 +111,7 @@ def split_validation(train: list[Utterance]) -> tuple[list[Utterance], list[Utte
 
 def read_and_check(corpus: Corpus, source: Source) -> Checked:
     """Everything that is wrong is collected, not raised. The sets come as train, validation, then the tests."""
-    checked = Checked(corpus.read(source), source.problems, ignored=source.ignored)
+    checked = Checked(corpus.read(source), source.problems, ignored=source.ignored, streams=corpus.streams)
     sets = checked.sets
     for name, utterances in sets.items():
         _check_ids(utterances, checked.problems)

@@ -86,6 +86,7 @@ class Corpus:
     valid: str = "dev"  # the set to validate on; it is split off `train` where the reader gives none
     archives: Sequence[str] = ()  # a name pattern for each archive that it comes in
     language_pairs: bool = False  # whether its sets are named by pair, as in train.en-de
+    streams: bool = False  # whether it is text for a language model, which is used as it stands
     download: Download | None = None
     generate: Callable[[Path], None] | None = None
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from espnet2.utils.types import str2bool
 
-from espnet_dropdim.errors import Problems
+from espnet_dropdim.errors import Problems, Unsupported
 from espnet_dropdim.inputs import parse_args
 from espnet_dropdim.precision import PRECISIONS
 from espnet_dropdim.progress import log
@@ -40,6 +40,8 @@ def parse_inference_args(task: str, cmd: Sequence[str] | None, config: Mapping[s
     for name, value in vars(args).items():
         if name not in SUPPORTED and value != defaults[name]:
             problems.add(name, f"espnet_dropdim's decoding lacks this option; espnet2.bin.{task}_inference has it")
+    if problems:
+        raise Unsupported("\n".join(problems))
     for name in ("batch_size", "beam_size", "nbest", "num_shards"):
         if getattr(args, name) < 1:
             problems.add(name, f"must be 1 or more, not {getattr(args, name)}")

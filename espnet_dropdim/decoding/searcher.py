@@ -11,7 +11,7 @@ from espnet_dropdim.decoding.beam import beam_search
 from espnet_dropdim.decoding.ctc import JointCtc
 from espnet_dropdim.decoding.espnet_search import espnet_search
 from espnet_dropdim.decoding.rules import Hypothesis, SearchSettings
-from espnet_dropdim.errors import UserError
+from espnet_dropdim.errors import Unsupported, UserError
 from espnet_dropdim.model import Model
 from espnet_dropdim.nets.decoder import DropDimTransformerDecoder
 
@@ -33,7 +33,9 @@ class Searcher:
         if ctc_weight and model.ctc is None:
             raise UserError(f"ctc_weight is {ctc_weight}, but this model was trained without CTC; use 0")
         if getattr(network, "use_multidecoder", False) or any("joint_network" in name for name in network._modules):
-            raise UserError(f"decode a transducer or multi-decoder model with espnet2.bin.{model.task.name}_inference")
+            raise Unsupported(
+                f"decode a transducer or multi-decoder model with espnet2.bin.{model.task.name}_inference"
+            )
         scorers = {
             "decoder": decoder,
             "ctc": model.ctc and compat.CTCPrefixScorer(model.ctc, network.eos, **ctc_options),

@@ -33,6 +33,12 @@ class Attention(nn.Module):
         """Project (batch, time, dim)."""
         return self.k_norm(self._split(self.linear_k(x), packing)), self._split(self.linear_v(x), packing)
 
+    def weights(self, x: Tensor, keys_values: KeysValues, mask: Tensor | None, packing: Packing = PADDED) -> Tensor:
+        """What `forward` weighs the values by, (batch, heads, queries, keys). The fused kernel never forms them."""
+        query = self.q_norm(self._split(self.linear_q(x), packing))
+        scores = query @ keys_values[0].mT / query.size(-1) ** 0.5
+        return (scores if mask is None else scores.masked_fill(~mask.unsqueeze(1), -torch.inf)).softmax(-1)
+
     def forward(self, x: Tensor, keys_values: KeysValues, mask: Tensor | None, packing: Packing = PADDED) -> Tensor:
         """Attend from x (batch, queries, dim). `mask` (batch, 1 or queries, keys) is true where a key is visible."""
         query, (key, value) = self.q_norm(self._split(self.linear_q(x), packing)), keys_values

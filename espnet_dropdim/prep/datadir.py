@@ -1,5 +1,6 @@
 """Kaldi data folders, as egs2 lays them out."""
 
+import hashlib
 import shutil
 from collections import Counter
 from collections.abc import Sequence
@@ -81,3 +82,23 @@ def write_perturbed(source: Path, factors: Sequence[float], folder: Path) -> Non
     _write_speakers(folder, copies(speakers, "{0}{1}"))
     for name in ("wav.scp", "reco2stat"):
         shutil.copyfile(source / name, folder / name)
+
+
+def write_share(source: Path, share: float, folder: Path) -> None:
+    """The first utterances in a fixed random order, up to that share of the speech, or of their number without any.
+
+    So a smaller share lies within a larger one.
+    """
+    tables = {path.name: read_table(path) for path in source.glob("[a-z]*") if path.name not in ("spk2utt", "clipped")}
+    sizes = dict.fromkeys(tables.get("utt2spk") or tables["text"], 1.0)
+    sizes |= {key: float(row.split()[2]) - float(row.split()[1]) for key, row in tables.get("segments", {}).items()}
+    kept, left = set(), share * sum(sizes.values())
+    for key in sorted(sizes, key=lambda key: hashlib.sha256(key.encode()).digest()):
+        if left > 1e-6:
+            kept.add(key)
+            left -= sizes[key]
+    for name, table in tables.items():
+        whole = name in ("wav.scp", "reco2stat")
+        write_table(folder / name, {key: value for key, value in table.items() if whole or key in kept})
+    if "utt2spk" in tables:
+        _write_speakers(folder, read_table(folder / "utt2spk"))

@@ -59,8 +59,8 @@ def check_disk_space(folders: list[Path], where: Path) -> None:
     log.info(message)
 
 
-def _read_clips(path: Path, clips: list[Clip]) -> Iterator[tuple[str, np.ndarray]]:
-    """Mono 16 kHz samples. Speed perturbation reads the audio as if it had another rate, as sox's `speed` does."""
+def read_clips(path: Path, clips: list[Clip], wanted_rate: int = SAMPLE_RATE) -> Iterator[tuple[str, np.ndarray]]:
+    """Mono samples. Speed perturbation reads the audio as if it had another rate, as sox's `speed` does."""
     try:
         with soundfile.SoundFile(path) as audio:
             whole = None if audio.seekable() else audio.read(audio.frames, dtype="float32")  # as GSM and G.721 are not
@@ -75,7 +75,7 @@ def _read_clips(path: Path, clips: list[Clip]) -> Iterator[tuple[str, np.ndarray
                     raise UserError(f"{path}: the samples of {key} are not all finite")
                 samples = samples.mean(1) if samples.ndim > 1 else samples
                 rate = audio.samplerate * speed
-                yield key, samples if rate == SAMPLE_RATE else soxr.resample(samples, rate, SAMPLE_RATE)
+                yield key, samples if rate == wanted_rate else soxr.resample(samples, rate, wanted_rate)
     except soundfile.SoundFileError as error:
         raise UserError(f"{path}: cannot be read as audio: {error}") from None
 
@@ -85,7 +85,7 @@ def _write_ark(recordings: Recordings, kind: str, ark: Path) -> tuple[dict[str, 
     entries, sums = {}, np.zeros((2, DIMENSIONS))
     with ark.open("wb") as file:
         for path, clips in recordings:
-            for key, samples in _read_clips(path, clips):
+            for key, samples in read_clips(path, clips):
                 features = compute_features(samples, kind, seed=key)
                 entries[key] = (file.tell() + len(key.encode()) + 1, len(features), zlib.crc32(features.data))
                 kaldiio.save_ark(file, {key: features})

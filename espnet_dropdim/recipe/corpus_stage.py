@@ -9,7 +9,7 @@ from espnet_dropdim.corpora.check import Checked, read_and_check
 from espnet_dropdim.corpora.locate import check_language, download, find_archives, find_root
 from espnet_dropdim.corpora.records import Source
 from espnet_dropdim.errors import Problems, UserError
-from espnet_dropdim.files import digest, file_state, write_json, write_lines
+from espnet_dropdim.files import digest, file_state, write_json, write_lines, write_table
 from espnet_dropdim.prep.datadir import write_data_folder
 from espnet_dropdim.progress import log
 from espnet_dropdim.recipe.layout import Layout
@@ -24,7 +24,7 @@ def _states(paths: Iterable[object]) -> dict[str, str | None]:
     def state(path: Path) -> str | None:
         if path.is_dir():  # the work folder's own entries may lie in a corpus's folder
             return digest(
-                sorted({child.name for child in path.iterdir()} - {"data", "dump", "exp", "work", "downloads"})
+                sorted({child.name for child in path.iterdir()} - {"data", "dump", "exp", "work", "downloads", "jobs"})
             )
         return file_state(path) if path.exists() else None
 
@@ -100,6 +100,9 @@ def _build(layout: Layout, path: Path | None, folder: Path) -> None:
     (layout.record_folder / "corpus.json").unlink(missing_ok=True)  # from here on the old data is not whole
     for name, utterances in checked.sets.items():
         with replacing(Path("data", name + layout.suffix), run.corpus_name) as data:
+            if layout.corpus.streams:
+                write_table(data / layout.source_text, {u.id: u.transcript for u in utterances})
+                continue
             write_data_folder(data, utterances, langs, checked.has_audio, run.options.nj)
             write_lines(data / "clipped", checked.clipped.get(name, []))
     record = {

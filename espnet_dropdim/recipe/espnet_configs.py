@@ -9,7 +9,7 @@ from espnet_dropdim.recipe.jobs import count_gpus, job_log
 from espnet_dropdim.recipe.layout import SPLITS, Layout
 
 
-def _input_type(layout: Layout) -> str:
+def input_type(layout: Layout) -> str:
     return "kaldi_ark" if layout.run.task.speech else "text"
 
 
@@ -23,17 +23,28 @@ def _with_files(config: Config, files: Config) -> Config:
     return merge(config, files)
 
 
+def _language_files(layout: Layout) -> Config:
+    files: Config = {"token_type": "word", "token_list": str(layout.run.exp / "tokens.txt"), "iterator_type": "task"}
+    for split in SPLITS:
+        files[f"{split}_data_path_and_name_and_type"] = [[str(layout.filtered / split / "text"), "text", "text"]]
+    return files
+
+
 def training_config(layout: Layout, encoder: Path | None) -> Config:
     run, task = layout.run, layout.run.task
+    files: Config = {"output_dir": str(run.exp), "seed": run.options.seed, "resume": True}
+    files["ngpu"] = count_gpus(run.options.ngpu)
+    if task.streams:
+        return _with_files(run.config, files | _language_files(layout))
     vocabulary = {
         "token_type": "bpe",
         "token_list": str(run.exp / "tokens.txt"),
         "bpemodel": str(run.exp / "bpe.model"),
     }
-    files: Config = {"output_dir": str(run.exp), "seed": run.options.seed, "resume": True, **vocabulary}
+    files |= vocabulary
     defaults: Config = {"fold_length": [800 if task.speech else 150, 150]}
     inputs = [
-        ("feats.scp" if task.speech else "src_text", task.input_name, _input_type(layout)),
+        ("feats.scp" if task.speech else "src_text", task.input_name, input_type(layout)),
         ("text", "text", "text"),
     ]
     if task.translates:
@@ -52,7 +63,7 @@ def training_config(layout: Layout, encoder: Path | None) -> Config:
         files[f"{split}_shape_file"] = [
             str(layout.stats / split / f"{name}_shape") for name in (task.input_name, "text")
         ]
-    files |= {"ngpu": count_gpus(run.options.ngpu), "init_encoder": encoder and str(encoder)}
+    files["init_encoder"] = encoder and str(encoder)
     return _with_files(defaults | run.config, files)
 
 
@@ -61,7 +72,7 @@ def inference_config(layout: Layout, inputs: Path, output: Path) -> Config:
     files = {
         "output_dir": str(output),
         "ngpu": count_gpus(run.options.ngpu),
-        "data_path_and_name_and_type": [[str(inputs), task.input_name, _input_type(layout)]],
+        "data_path_and_name_and_type": [[str(inputs), task.input_name, input_type(layout)]],
         f"{task.name}_train_config": str(run.exp / "config.yaml"),
         f"{task.name}_model_file": str(run.model_file),
     }
@@ -77,4 +88,5 @@ def check_settings(layout: Layout) -> None:
             from espnet_dropdim.training.tasks import check_config
 
             check_config(task, training_config(layout, None))
-            parse_inference_args(task, [], inference_config(layout, Path("input"), Path("output")))
+            if not run.task.streams:
+                parse_inference_args(task, [], inference_config(layout, Path("input"), Path("output")))

@@ -1,11 +1,10 @@
 """Where a run's data lies in the work folder. Tasks share a folder wherever they share its settings."""
 
-from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from espnet_dropdim.corpora import CORPORA
+from espnet_dropdim.corpora import CORPORA, TEXT_CORPORA
 from espnet_dropdim.files import digest, read_json
 from espnet_dropdim.prep.text import SOURCE_CASE, TARGET_CASE
 from espnet_dropdim.recipe.plan import Run
@@ -17,12 +16,16 @@ class Layout:
     def __init__(self, run: Run) -> None:
         data = run.data
         self.run = run
-        self.corpus = CORPORA[run.corpus_name]
-        self.suffix = f".{data.src_lang}-{data.tgt_lang}" if self.corpus.language_pairs else ""
+        self.corpus = (TEXT_CORPORA if run.task.streams else CORPORA)[run.corpus_name]
+        pair = f".{data.src_lang}-{data.tgt_lang}" if self.corpus.language_pairs else ""
+        self.suffix = ".lm" if run.task.streams else pair
+        self.share = f"_share{data.train_share:g}" if data.train_share < 1 else ""
         self.record_folder = Path("data/local", f"corpus{self.suffix}")
-        self.tokens = Path("data/token_list", f"bpe{data.nbpe}{self.suffix}")
-        self.filtered = Path("dump", f"{run.task.name}_{digest(asdict(data))[:6]}{self.suffix}")
-        self.source_text = f"text.{SOURCE_CASE}.{data.src_lang}"
+        self.tokens = Path(
+            "data/token_list", f"{'words' if run.task.streams else 'bpe'}{data.nbpe}{self.suffix}{self.share}"
+        )
+        self.filtered = Path("dump", f"{run.task.name}_{data.fingerprint[:6]}{self.suffix}")
+        self.source_text = "text" if run.task.streams else f"text.{SOURCE_CASE}.{data.src_lang}"
         self.translation_text = f"text.{TARGET_CASE}.{data.tgt_lang}"
         self.output_text = self.translation_text if run.task.translates else self.source_text
 
@@ -35,17 +38,31 @@ class Layout:
         """Training, validation, then the test sets. Known once stage 1 has run."""
         return self.read_record()["sets"]
 
+    def shown(self, name: str) -> str:
+        """A set's name in the results."""
+        return name.removesuffix(".lm")
+
+    @property
+    def base_set(self) -> str:
+        """The training set, or the share of it that is used."""
+        return self.sets[0] + self.share
+
     @property
     def training_set(self) -> str:
         """With speed perturbation, the perturbed one."""
         factors = self.run.data.speed_perturb_factors
         if factors == (1.0,) or not self.run.task.speech:
-            return self.sets[0]
-        return f"{self.sets[0]}_sp" + ("" if factors == (0.9, 1.0, 1.1) else "_".join(f"{f:g}" for f in factors))
+            return self.base_set
+        return f"{self.base_set}_sp" + ("" if factors == (0.9, 1.0, 1.1) else "_".join(f"{f:g}" for f in factors))
 
     @property
     def scored_sets(self) -> list[str]:
         return self.sets[1:]
+
+    @property
+    def reported_set(self) -> str:
+        """The first test set, or the validation set where a corpus has no other."""
+        return self.sets[:3][-1]
 
     @property
     def stats(self) -> Path:
@@ -67,3 +84,7 @@ class Layout:
     def model_input(self, name: str) -> Path:
         """The table that the model reads for a set."""
         return self.features(name) / "feats.scp" if self.run.task.speech else Path("data", name, self.source_text)
+
+    def input_content(self, name: str) -> Path:
+        """A file that changes whenever the model's input for this set does."""
+        return self.features(name) / "utt2checksum" if self.run.task.speech else self.model_input(name)

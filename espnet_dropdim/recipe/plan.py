@@ -7,8 +7,8 @@ from pathlib import Path
 from espnet_dropdim.config import SHARE, Config, differences, merge, parse_flags, read_espnet_config, read_yaml
 from espnet_dropdim.errors import UserError, check_names
 from espnet_dropdim.files import digest
-from espnet_dropdim.recipe.methods import apply_method
-from espnet_dropdim.recipe.options import run_options
+from espnet_dropdim.recipe.methods import apply_method, parse_methods
+from espnet_dropdim.recipe.options import STAGES, run_options
 from espnet_dropdim.tasks import TASKS, Task
 
 _RECIPE_KEYS = ("train_config", "train", "inference_config", "inference", "pretrained_asr")
@@ -27,6 +27,11 @@ class DataSettings:
     min_frames: int = 10
     max_frames: int = 3000
     max_chars: int = 400
+    train_share: float = 1.0
+
+    @property
+    def fingerprint(self) -> str:
+        return digest({key: value for key, value in asdict(self).items() if (key, value) != ("train_share", 1)})
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,13 @@ class Run:
     exp: Path
     decode_folder: Path
     pretrained: "Run | Path | None"  # where an ST encoder starts from
+    analyses: tuple[tuple[str, Config], ...] = ()  # what a study measures after stage 13, by name and settings
+
+    @property
+    def stages(self) -> tuple[int, int]:
+        """The first and the last that the options ask for."""
+        first, last = self.options.stage, self.options.stop_stage
+        return first, max(first, STAGES["score"]) if last is None else last
 
     @property
     def corpus_name(self) -> str:
@@ -52,7 +64,7 @@ class Run:
     @property
     def model_file(self) -> Path:
         """The average of the best epochs, by accuracy where the config ranks by it."""
-        criteria = self.config.get("best_model_criterion", [["valid", "acc"]])
+        criteria = self.config.get("best_model_criterion", [["valid", "loss" if self.task.streams else "acc"]])
         criteria = [criteria] if isinstance(criteria, str) else criteria
         names = [".".join((item.split(",") if isinstance(item, str) else item)[:2]) for item in criteria]
         return self.exp / f"{'valid.acc' if 'valid.acc' in names else names[0]}.ave.pth"
@@ -94,7 +106,8 @@ def read_recipe(name: str) -> tuple[Config, DataSettings]:
 
 def _configs(recipe: Config, section: str, options: argparse.Namespace, job: str) -> tuple[Config, Config, Config]:
     """(the recipe's config, the one in use, the overlay from the flags) of training or of inference."""
-    own = merge(read_yaml(SHARE / recipe[f"{section}_config"]), recipe.get(section, {}))
+    shipped = recipe.get(f"{section}_config")
+    own = merge(read_yaml(SHARE / shipped) if shipped else {}, recipe.get(section, {}))
     file = getattr(options, f"{job}_config")
     path = file and (SHARE / file if not Path(file).exists() and (SHARE / file).exists() else Path(file))
     return (
@@ -102,6 +115,14 @@ def _configs(recipe: Config, section: str, options: argparse.Namespace, job: str
         read_espnet_config(path) if path else own,
         parse_flags(" ".join(getattr(options, f"{job}_args")), f"--{job}_args"),
     )
+
+
+def _with_shorter_warm_up(config: Config, share: float) -> Config:
+    """On part of the data, the rate still peaks at the same epoch."""
+    steps = config.get("scheduler_conf", {}).get("warmup_steps")
+    if share == 1 or not isinstance(steps, int | float):
+        return config
+    return merge(config, {"scheduler_conf": {"warmup_steps": max(1, round(steps * share))}})
 
 
 def _suffix(changed: Config) -> str:
@@ -137,10 +158,13 @@ def plan(recipe: str, options: argparse.Namespace) -> Run:
     settings, own_data = read_recipe(recipe)
     corpus, folder = recipe.split("/")
     task = TASKS[folder.rstrip("0123456789")]
-    if options.stage > options.stop_stage:
+    if (options.num_nodes or 1) > 1 and options.launcher != "slurm":
+        raise UserError("--num_nodes above 1 needs --launcher slurm")
+    if options.stop_stage is not None and options.stage > options.stop_stage:
         raise UserError(f"--stage {options.stage} comes after --stop_stage {options.stop_stage}")
     used = [task.name, *(["asr"] if "pretrained_asr" in settings else [])]
     unused = [f"{name}_{kind}" for name in TASKS if name not in used for kind in ("config", "args", "tag")]
+    unused += ["inference_config", "inference_args"] if task.streams else []
     for name in unused + ([] if "pretrained_asr" in settings else ["pretrained_asr"]):
         if getattr(options, name):
             raise UserError(f"--{name} does not apply to {recipe}")
@@ -149,9 +173,12 @@ def plan(recipe: str, options: argparse.Namespace) -> Run:
     if task.translates and data.src_lang == data.tgt_lang:
         raise UserError(f"--src_lang and --tgt_lang are both {data.src_lang!r}")
     own_config, config, flags = _configs(settings, "train", options, task.name)
-    config = merge(apply_method(config, options.method, task.name), flags)
+    method = "+".join(map(str, parse_methods(options.method, task)))
+    config = merge(_with_shorter_warm_up(apply_method(config, method, task), data.train_share), flags)
     own_inference, inference, flags = _configs(settings, "inference", options, "inference")
-    if not task.trains_ctc(config) and not options.inference_config:  # the recipe's weight is for its own model
+    if (
+        not task.trains_ctc(config) and not options.inference_config and inference
+    ):  # the recipe's weight is for its own model
         own_inference = inference = inference | {"ctc_weight": 0.0}
     inference = merge(inference, flags)
     if inference.get("ctc_weight") and not task.trains_ctc(config):
@@ -160,13 +187,13 @@ def plan(recipe: str, options: argparse.Namespace) -> Run:
 
     unlike = differences(asdict(own_data), asdict(data))
     languages = "".join(f"_{unlike.pop(key)[1]}" for key in ("src_lang", "tgt_lang") if key in unlike)
-    unlike |= differences(apply_method(own_config, options.method, task.name), config)
+    unlike |= differences(apply_method(own_config, method, task), config)
     changed = {key: new for key, (_, new) in unlike.items()}
     if options.pretrained_asr is not None:
         changed["pretrained_asr"] = pretrained
     elif isinstance(pretrained, Run) and (options.asr_config or options.asr_args or options.asr_tag):
         changed["pretrained_asr"] = pretrained.exp
-    tag = getattr(options, f"{task.name}_tag") or f"{options.method}_seed{options.seed}{languages}{_suffix(changed)}"
+    tag = getattr(options, f"{task.name}_tag") or f"{method}_seed{options.seed}{languages}{_suffix(changed)}"
     exp = Path("exp", f"{task.name}_{tag}")
     return Run(
         recipe=recipe,

@@ -9,7 +9,7 @@ from pathlib import Path
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.files import digest_files, read_lines, read_table, write_table
 from espnet_dropdim.prep import DIMENSIONS
-from espnet_dropdim.prep.datadir import write_perturbed
+from espnet_dropdim.prep.datadir import write_perturbed, write_share
 from espnet_dropdim.progress import log
 from espnet_dropdim.recipe.layout import SPLITS, Layout
 from espnet_dropdim.recipe.steps import Step, is_whole
@@ -26,10 +26,18 @@ SUBSAMPLING = {
 
 
 def perturb(layout: Layout) -> Iterator[Step]:
-    if layout.training_set != layout.sets[0]:
-        source, factors = Path("data", layout.sets[0]), layout.run.data.speed_perturb_factors
-        key = (factors, digest_files(path for path in sorted(source.glob("[a-z]*")) if path.is_file()))
-        yield Step(Path("data", layout.training_set), key, partial(write_perturbed, source, factors))
+    """Takes the share of the training set first, where one is asked for."""
+
+    def content(name: str) -> str:
+        return digest_files(path for path in sorted(Path("data", name).glob("[a-z]*")) if path.is_file())
+
+    whole, base, data = layout.sets[0], layout.base_set, layout.run.data
+    if base != whole:
+        build = partial(write_share, Path("data", whole), data.train_share)
+        yield Step(Path("data", base), (data.train_share, content(whole)), build)
+    if layout.training_set != base:
+        build = partial(write_perturbed, Path("data", base), data.speed_perturb_factors)
+        yield Step(Path("data", layout.training_set), (data.speed_perturb_factors, content(base)), build)
 
 
 def features(layout: Layout) -> Iterator[Step]:
@@ -78,6 +86,8 @@ def length_filter(layout: Layout) -> Iterator[Step]:
             sources[split]["src_text"] = Path("data", name, layout.source_text)
 
     def reason(tables: dict[str, dict[str, str]], key: str) -> str | None:
+        if layout.run.task.streams:  # every line is part of the stream
+            return None
         texts = [tables[file][key] for file in (["text"] if speech else ["text", "src_text"])]
         if speech and int(tables["utt2num_frames"][key]) < limits.min_frames:
             return "too_few_frames"
@@ -100,7 +110,7 @@ def length_filter(layout: Layout) -> Iterator[Step]:
 
 def tokens(layout: Layout) -> Iterator[Step]:
     """One vocabulary from both sides of the training text, so the three tasks share it."""
-    paths = [Path("data", layout.sets[0], name) for name in (layout.source_text, layout.translation_text)]
+    paths = [Path("data", layout.base_set, name) for name in (layout.source_text, layout.translation_text)]
     paths = [path for path in paths if path.exists()]
 
     def build(folder: Path) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from espnet_dropdim.files import digest_files, read_json, read_lines, read_table, write_json, write_lines
+from espnet_dropdim.files import FORMAT, digest_files, read_json, read_lines, read_table, write_json, write_lines
 from espnet_dropdim.prep.text import text_rules
 from espnet_dropdim.progress import log
 from espnet_dropdim.recipe.espnet_configs import inference_config
@@ -17,12 +17,16 @@ from espnet_dropdim.recipe.steps import Step
 from espnet_dropdim.recipe.train_stage import RESULT_FILES
 from espnet_dropdim.scoring.metrics import score as compute_score
 from espnet_dropdim.scoring.pairs import read_keyed
+from espnet_dropdim.stored import DECODING
 
 COLUMNS = {
     "wer": "WER",
     "bleu": "BLEU",
     "sacrebleu": "sacreBLEU",
     "chrf": "chrF",
+    "perplexity": "perplexity",
+    "tokens": "tokens",
+    "unknown": "unknown",
     "utterances": "utterances",
     "capped": "capped",
 }
@@ -42,15 +46,20 @@ def decode(layout: Layout) -> Iterator[Step]:
         [run.model_file, *([Path(run.inference["lm_file"])] if run.inference.get("lm_file") else [])]
     )
     for name in layout.scored_sets:
-        content = layout.features(name) / "utt2checksum" if task.speech else layout.model_input(name)
-        yield Step(run.decode_folder / name, (run.inference, weights, digest_files([content])), partial(build, name))
+        key = (run.inference, weights, digest_files([layout.input_content(name)]))
+        yield Step(run.decode_folder / name, key, partial(build, name))
+
+
+def read_decoded(layout: Layout, name: str, decoded: Path) -> tuple[list[str], list[str]]:
+    """References and hypotheses, less the end symbol that ESPnet leaves in at the length cap."""
+    references, hypotheses = read_keyed(Path("data", name, layout.output_text), decoded / "1best_recog/text")
+    return references, [line.replace("<sos/eos>", "") for line in hypotheses]
 
 
 def _score_set(layout: Layout, name: str, folder: Path) -> dict[str, Any]:
     """Also writes the line-aligned files that were scored. No reference has been through the subword model."""
     run, decoded = layout.run, layout.run.decode_folder / name
-    references, hypotheses = read_keyed(Path("data", name, layout.output_text), decoded / "1best_recog/text")
-    hypotheses = [line.replace("<sos/eos>", "") for line in hypotheses]  # ESPnet leaves it in at the length cap
+    references, hypotheses = read_decoded(layout, name, decoded)
     texts = {"ref": references, "hyp": hypotheses}
     figures = {run.task.metric: compute_score(run.task.metric, references, hypotheses)["score"]}
     if run.task.translates:
@@ -71,16 +80,23 @@ def results_table(results: dict[str, dict[str, Any]]) -> str:
     return tabulate(rows, ["set", *(COLUMNS[key] for key in keys)], "github", floatfmt=".2f")
 
 
-def _report(layout: Layout, results: dict[str, dict[str, Any]]) -> list[str]:
-    run, first = layout.run, results[layout.scored_sets[0]]
+def _notes(layout: Layout, first: dict[str, Any]) -> list[str]:
+    run = layout.run
+    if run.task.streams:
+        return ["Each set is read as one stream. `tokens` counts the line ends too, and `unknown` those read as <unk>."]
     settings = ", ".join(f"{key} {value}" for key, value in run.inference.items())
-    notes = [
-        f"`{layout.scored_sets[0]}` is the validation set: it chose the epochs averaged in `{run.model_file.name}`.",
+    return [
         f"Hypotheses are in `{run.decode_folder.name}/` ({settings}).",
         "`capped` counts those that reached the length cap.",
         "BLEU is multi-bleu on lower-cased, tokenised text." if run.task.translates else "WER is on lower-cased words.",
         *(f"{COLUMNS[key]}: `{first[f'{key}_signature']}`" for key in ("sacrebleu", "chrf") if key in first),
     ]
+
+
+def _report(layout: Layout, results: dict[str, dict[str, Any]]) -> list[str]:
+    run, valid = layout.run, layout.shown(layout.scored_sets[0])
+    notes = [f"`{valid}` is the validation set: it chose the epochs averaged in `{run.model_file.name}`."]
+    notes += _notes(layout, results[valid])
     return [f"# {run.recipe}: {run.exp.name}", "", results_table(results), "", *(f"- {note}" for note in notes)]
 
 
@@ -99,6 +115,7 @@ def score(layout: Layout) -> Iterator[Step]:
 def publish(layout: Layout) -> dict[str, dict[str, Any]]:
     """Make this decoding's figures the experiment's results.json and RESULTS.md."""
     exp, results = layout.run.exp, read_json(layout.run.decode_folder / "score/figures.json")
+    write_json(exp / DECODING, {"format": FORMAT, "inference": layout.run.inference})
     write_json(exp / RESULT_FILES[0], results)
     write_lines(exp / RESULT_FILES[1], _report(layout, results))
     return results

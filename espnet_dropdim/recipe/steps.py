@@ -19,6 +19,9 @@ class Step:
     build: Callable[[Path], None]  # is given an empty folder
     still_valid: Callable[[bool], bool] = lambda skipped: True  # for inputs that only a build discovers
 
+    def is_current(self, skipped: bool) -> bool:
+        return is_whole(self.folder, self.key) and self.still_valid(skipped)
+
 
 def is_whole(folder: Path, key: object) -> bool:
     """Whether the folder was made for this key, and still has each of its files."""
@@ -56,7 +59,7 @@ class Steps(ExitStack):
         """Returns whether it had to build. Where the user skipped the stage, `skipped` is the error for that."""
         lock = step.folder.with_name(".locks") / step.folder.name
         with locked(lock.with_name(f"{lock.name}.build")):
-            stale = not (is_whole(step.folder, step.key) and step.still_valid(skipped is not None))
+            stale = not step.is_current(skipped is not None)
             if stale and skipped:
                 raise UserError(skipped)
             if stale:

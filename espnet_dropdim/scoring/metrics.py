@@ -8,7 +8,7 @@ from espnet_dropdim.errors import UserError
 Score = dict[str, Any]
 
 
-def _lowered(lines: Sequence[str]) -> list[str]:
+def lowered(lines: Sequence[str]) -> list[str]:
     return [" ".join(line.lower().split()) for line in lines]
 
 
@@ -16,7 +16,7 @@ def _multi_bleu(references: Sequence[str], hypotheses: Sequence[str], lowercase:
     from sacrebleu.metrics import BLEU
 
     metric = BLEU(tokenize="none", smooth_method="none", effective_order=False, force=True)
-    bleu = metric.corpus_score(_lowered(hypotheses), [_lowered(references)])
+    bleu = metric.corpus_score(lowered(hypotheses), [lowered(references)])
     precisions = "/".join(f"{precision:.1f}" for precision in bleu.precisions)
     summary = (
         f"BLEU = {bleu.score:.2f}, {precisions} "
@@ -28,7 +28,7 @@ def _multi_bleu(references: Sequence[str], hypotheses: Sequence[str], lowercase:
 def _wer(references: Sequence[str], hypotheses: Sequence[str], lowercase: bool) -> Score:
     import jiwer
 
-    errors = jiwer.process_words(_lowered(references), _lowered(hypotheses))
+    errors = jiwer.process_words(lowered(references), lowered(hypotheses))
     counts = {name: getattr(errors, name) for name in ("substitutions", "deletions", "insertions")}
     words = errors.hits + errors.substitutions + errors.deletions
     wer = 100 * sum(counts.values()) / words

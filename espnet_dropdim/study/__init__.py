@@ -1,1 +1,1 @@
-"""A grid of runs, and its table."""
+"""A grid of runs, and its report."""

@@ -50,7 +50,9 @@ class _WithOurTrainer:
             options = inspect.signature(cls.stock_model).parameters
             check_names(args.model_conf, options, "model_conf key")
             # These compare subwords as if they were words, under teacher forcing, and need more packages.
-            args.model_conf = {name: False for name in options if name.startswith("report_")} | args.model_conf
+            ranked = " ".join(key for _, key, _ in [*args.best_model_criterion, args.early_stopping_criterion])
+            off = [name for name in options if name.startswith("report_") and name[7:] not in ranked]
+            args.model_conf = dict.fromkeys(off, False) | args.model_conf
         for side in ("encoder", "decoder"):
             noises = {"after_residual", "in_attention"} & set(getattr(args, f"{side}_conf", ()))
             if noises and not (name := str(getattr(args, side))).startswith("dropdim_"):

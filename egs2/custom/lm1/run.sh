@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# A language model of your own text. The settings are in recipe.yaml; --help lists the options.
+set -euo pipefail
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+
+exec "$here/../../../run.sh" run custom/lm1 --workdir "$here/.." "$@"

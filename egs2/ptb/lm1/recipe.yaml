@@ -1,0 +1,3 @@
+# A language model of the Penn Treebank, at the size of O'Neill and Bollegala.
+train_config: conf/train/paper_lm.yaml
+nbpe: 50000  # words at most

@@ -1,0 +1,72 @@
+"""`espnet-dropdim study`."""
+
+import argparse
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+
+from espnet_dropdim.errors import UserError
+from espnet_dropdim.launch import run_jobs, status
+from espnet_dropdim.launch.jobs import Job, finished, list_jobs
+from espnet_dropdim.recipe.methods import Method
+from espnet_dropdim.recipe.options import option_names
+from espnet_dropdim.study.grid import Cell, expand
+from espnet_dropdim.study.spec import find_study, read_spec
+
+
+def _listing(cells: Sequence[Cell], jobs: Sequence[Job], as_json: bool) -> str:
+    conditions = {run.workdir / run.exp: cell.condition | cell.swept for cell in cells for run in cell.runs}
+    rows = {}
+    for job in (job for job in jobs if job.trains):
+        run, folder = job.run, job.run.workdir / job.run.exp
+        parts = [Method.parse(part) for part in run.options.method.split("+")]
+        rows[folder] = {
+            "task": run.task.name,
+            "method": "+".join(part.name for part in parts),
+            "seed": run.options.seed,
+        }
+        rows[folder] |= {"value": parts[0].value, "site": parts[0].site or "all", "recipe": run.recipe}
+        rows[folder] |= {"swept": conditions.get(folder, {}), "exp": str(folder), "scored": not job.only_encoder}
+    if as_json:
+        return json.dumps(list(rows.values()), indent=2)
+    return "\n".join("{recipe}  {method}  seed {seed}  {exp}".format(**row) for row in rows.values())
+
+
+def _states(jobs: Sequence[Job]) -> dict[Job, str]:
+    queued = None
+    if shutil.which("squeue") and any(any(job.folder.glob("*_submission.sh")) for job in jobs):
+        from espnet_dropdim.launch.slurm import queued_states
+
+        queued = queued_states(jobs)
+    return status.states(jobs, finished(jobs), queued)
+
+
+def study(args: argparse.Namespace) -> None:
+    if args.json and not args.dry_run:
+        raise UserError("--json goes with --dry_run; each run's figures are in its results.json")
+    path = find_study(args.study)
+    spec = read_spec(path)
+    spec = replace(spec, seeds=args.seeds or spec.seeds)
+    given = {
+        key: value for key, value in vars(args).items() if key in option_names() and key not in ("corpus", "workdir")
+    }
+    try:
+        cells = expand(spec, args.workdir, args.recipes or [], args.corpus, given)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    jobs = list_jobs([run for cell in cells for run in cell.runs])
+    if args.dry_run or args.status:
+        print(_listing(cells, jobs, args.json) if args.dry_run else status.table(_states(jobs)))
+        return
+
+    failure = None if args.report else run_jobs(jobs)
+    found = {job: state for job, state in _states(jobs).items() if job.uses_model and not job.only_encoder}
+    if args.report or not failure or "done" in found.values():
+        from espnet_dropdim.study.report import write_report
+        from espnet_dropdim.study.results import collect
+
+        results = collect(cells, {job.run.workdir / job.run.decode_folder: state for job, state in found.items()})
+        print(f"\n{write_report(spec, results, args.workdir)}")
+    if failure:
+        raise failure

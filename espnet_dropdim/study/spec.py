@@ -1,0 +1,142 @@
+"""A study file, read and checked: recipes × methods × swept values × seeds."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from espnet_dropdim.config import SHARE, Config, merge, read_yaml
+from espnet_dropdim.errors import UserError, check_names
+
+KEYS = (
+    *("extends", "title", "description", "recipes", "methods", "baseline"),
+    *("sweep", "columns", "seeds", "options", "analysis", "paper"),
+)
+ANALYSES: dict[str, Config] = {
+    "curves": {},
+    "attention": {"utterances": 200},
+    "test_noise": {"kinds": ["bernoulli", "dropdim_random"], "rates": [0.05, 0.1, 0.15, 0.2, 0.25, 0.3]},
+    "compounding": {"window": 10},
+}
+_SET_BY_THE_STUDY = ("method", "seed", "workdir", "stage", "stop_stage")
+
+
+@dataclass(frozen=True)
+class Row:
+    """An entry of `methods`."""
+
+    method: str
+    label: str | None
+    baseline: str | None
+    sweep: dict[str, list]
+    settings: Config
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    title: str
+    description: str
+    recipes: list[tuple[str, Config]]  # each with options of its own
+    rows: list[Row]
+    baseline: str | None
+    sweep: dict[str, list]  # conditions: every method, the baseline too, runs under each
+    columns: str | None  # the key of `sweep` whose values stand side by side
+    seeds: int
+    options: Config
+    analysis: dict[str, Config]
+    paper: dict[str, Config]
+
+
+def find_study(name: str, beside: Path = Path()) -> Path:
+    if (beside / name).is_file() or name.lower().endswith((".yaml", ".yml")):
+        return beside / name
+    shipped = {path.stem: path for path in SHARE.glob("conf/studies/*.yaml")}
+    check_names([name], shipped, "study")
+    return shipped[name]
+
+
+def _mapping(value: Any, key: str) -> Config:
+    if not isinstance(value or {}, dict):
+        raise UserError(f"`{key}` must hold `name: value` lines, not {value!r}")
+    return {str(name): item for name, item in (value or {}).items()}
+
+
+def _options(value: Any, key: str) -> Config:
+    options = {name.replace("-", "_"): item for name, item in _mapping(value, key).items()}
+    if fixed := [name for name in options if name in _SET_BY_THE_STUDY or name.endswith("_tag")]:
+        raise UserError(f"`{key}` cannot hold {fixed[0]}: the study sets it for each run")
+    return options
+
+
+def _sweep(value: Any) -> dict[str, list]:
+    sweep = _options(value, "sweep")
+    for key, values in sweep.items():
+        if not isinstance(values, list) or not values:
+            raise UserError(f"`sweep` must give {key} a list of values, such as [0.1, 0.2], not {values!r}")
+    return {key: [v for place, v in enumerate(values) if v not in values[:place]] for key, values in sweep.items()}
+
+
+def _entries(study: Config, key: str) -> list[Config]:
+    """Each is a name, or a mapping that has one."""
+    value, name = study.get(key), key.removesuffix("s")
+    items = value.replace(",", " ").split() if isinstance(value, str) else value
+    entries = [{name: item} if isinstance(item, str) else item for item in items] if isinstance(items, list) else []
+    if not (entries and all(isinstance(entry, dict) and isinstance(entry.get(name), str) for entry in entries)):
+        raise UserError(f"`{key}` must be a list of names, or of mappings with the key `{name}`, not {value!r}")
+    return [dict(entry) for place, entry in enumerate(entries) if entry not in entries[:place]]
+
+
+def _row(entry: Config) -> Row:
+    method, label, baseline = (entry.pop(key, None) for key in ("method", "label", "baseline"))
+    names = (None if name is None else str(name) for name in (label, baseline))
+    return Row(method, next(names), next(names), _sweep(entry.pop("sweep", None)), _options(entry, "methods"))
+
+
+def _analysis(value: Any) -> dict[str, Config]:
+    value = [value] if isinstance(value, str) else value
+    given = _mapping(dict.fromkeys(map(str, value)) if isinstance(value, list) else value, "analysis")
+    check_names(given, ANALYSES, "analysis")
+    for name, settings in given.items():
+        check_names(_mapping(settings, name), ANALYSES[name], f"{name} key")
+        for key, item in (settings or {}).items():
+            if type(item) is not type(ANALYSES[name][key]) or not item or (isinstance(item, int) and item < 0):
+                raise UserError(f"{name}.{key} must be like {ANALYSES[name][key]}, not {item!r}")
+    return {name: ANALYSES[name] | (settings or {}) for name, settings in given.items()}
+
+
+def _read(path: Path, seen: tuple[Path, ...] = ()) -> Config:
+    """With what it extends: `options` merge, and any other key replaces the old one."""
+    study = read_yaml(path)
+    check_names(study, KEYS, "key")
+    if not study.get("extends"):
+        return study
+    base = find_study(str(study["extends"]), path.parent)
+    if base.resolve() in (seen := (*seen, path.resolve())):
+        raise UserError(f"`extends` leads back to {base}")
+    old = _read(base, seen)
+    return old | study | {"options": merge(*(_options(each.get("options"), "options") for each in (old, study)))}
+
+
+def read_spec(path: Path) -> Spec:
+    try:
+        study = _read(path)
+        seeds, sweep = study.get("seeds", 1), _sweep(study.get("sweep"))
+        if not str(seeds).isdecimal() or int(seeds) < 1:
+            raise UserError(f"`seeds` is how many there are, 1 or more, not {seeds!r}")
+        check_names(filter(None, [study.get("columns")]), sweep, "`columns`, which names a key of `sweep`,")
+        return Spec(
+            name=path.stem,
+            title=str(study.get("title") or path.stem),
+            description=str(study.get("description") or "").strip(),
+            recipes=[(entry.pop("recipe"), _options(entry, "recipes")) for entry in _entries(study, "recipes")],
+            rows=[_row(entry) for entry in _entries(study, "methods")],
+            baseline=study.get("baseline") and str(study["baseline"]),
+            sweep=sweep,
+            columns=study.get("columns"),
+            seeds=int(seeds),
+            options=_options(study.get("options"), "options"),
+            analysis=_analysis(study.get("analysis")),
+            paper={key: _mapping(rows, "paper") for key, rows in _mapping(study.get("paper"), "paper").items()},
+        )
+    except UserError as error:
+        raise UserError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from None
