@@ -45,16 +45,16 @@ def write_config(work: Workload, args: argparse.Namespace, seed: int) -> Path:
     return work.folder / "train.yaml"
 
 
-def measure(work: Workload, config: Path, exp: Path, precision: str | None, ngpu: int) -> tuple[float, float, float]:
-    """(best validation loss, test BLEU, seconds of training) of ours at this precision, or with None of stock."""
+def measure(work: Workload, config: Path, exp: Path, precision: str | None, ngpu: int) -> tuple[float, float]:
+    """(best validation loss, test BLEU) of ours at this precision, or with None of stock."""
     command = ["espnet_dropdim.bin.mt_train", "--precision", precision] if precision else ["espnet2.bin.mt_train"]
-    seconds, *_ = call(*command, "--config", config, "--output_dir", exp, "--ngpu", ngpu)
+    call(*command, "--config", config, "--output_dir", exp, "--ngpu", ngpu)
     stats = torch.load(exp / "checkpoint.pth", "cpu", weights_only=False)["reporter"]["stats"]
     flags = ["--config", SHARE / "conf/decode/mt.yaml", "--mt_model_file", exp / "valid.acc.ave.pth", "--ngpu", ngpu]
     flags += ["--data_path_and_name_and_type", work.triple(work.test[0]), "--output_dir", exp / "test"]
     call("espnet_dropdim.bin.mt_inference", *flags)
     texts = [list(read_table(path).values()) for path in (work.test[1], exp / "test/1best_recog/text")]
-    return min(epoch["valid"]["loss"] for epoch in stats.values()), score("bleu", *texts)["score"], seconds
+    return min(epoch["valid"]["loss"] for epoch in stats.values()), score("bleu", *texts)["score"]
 
 
 def main() -> None:
@@ -76,7 +76,7 @@ def main() -> None:
         [name or "stock", *(f"{statistics.mean(x):.2f} ± {statistics.stdev(x):.2f}" for x in zip(*rows, strict=True))]
         for name, rows in results.items()
     ]
-    print(tabulate(table, ["trainer", "validation loss", "test BLEU", "seconds"], "github"))
+    print(tabulate(table, ["trainer", "validation loss", "test BLEU"], "github"))
 
 
 if __name__ == "__main__":

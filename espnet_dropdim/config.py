@@ -20,7 +20,7 @@ SHARE = _PACKAGE / "share" if (_PACKAGE / "share").is_dir() else _PACKAGE.parent
 """The folder that holds conf/ and egs2/: inside the package when installed, else the checkout."""
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):
     """Reads `1e-3` as a number, and refuses a repeated key, whose first value would be lost."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
@@ -31,8 +31,8 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
     def _whole_number(self, node: yaml.ScalarNode) -> Any:
-        """YAML would read the time 12:00:00 as a number in base 60."""
-        return node.value if ":" in node.value else self.construct_yaml_int(node)
+        """YAML would read the time 12:00:00 in base 60, and the account 0123 in base 8."""
+        return node.value if re.search(r":|^0\d", node.value) else self.construct_yaml_int(node)
 
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader._whole_number)

@@ -66,7 +66,7 @@ def _input_notes(stored: Stored) -> tuple[str, list[str]]:
         return "text,src_text,text", ["`text` has lines of `id sentence`, prepared as the training text was."]
     lang = stored.src_lang or "LANG"
     return "text,src_text,text", [
-        "`text` has lines of `id sentence`: tokenised as Moses does, in lower case, with no punctuation but apostrophes.",
+        "`text` has lines of `id sentence`: Moses' tokens in lower case, with no punctuation but apostrophes.",
         f"""```python
 import string, unicodedata
 from sacremoses import MosesPunctNormalizer, MosesTokenizer

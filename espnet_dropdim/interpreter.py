@@ -4,6 +4,7 @@ It is Python itself, but for `-m espnet2.bin.…`: training and decoding go to o
 that may build a model runs with our classes registered.
 """
 
+import itertools
 import os
 import re
 import runpy
@@ -23,7 +24,7 @@ def _run_stock(module: str) -> None:
 def _decode(task: str, module: str, flags: list[str]) -> None:
     from espnet_dropdim.decoding.inference import decode
 
-    if ("--batch_size", "1") in zip(flags, flags[1:], strict=False):  # the recipes' default, and all that stock takes
+    if ("--batch_size", "1") in itertools.pairwise(flags):  # the recipes' default, and all that stock takes
         place = flags.index("--batch_size")
         flags = flags[:place] + flags[place + 2 :]
     try:

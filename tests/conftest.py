@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from helpers import TINY, write_must_c
 from hypothesis import settings
+from tiny_task import tiny_task
 
 from espnet_dropdim.cli import main
 
@@ -35,6 +36,12 @@ def shared():
     if not (folder / "oracles").is_dir():
         pytest.skip("needs the real corpora and reference outputs in ../shared")
     return folder
+
+
+@pytest.fixture
+def flags(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tiny_task(tmp_path)
 
 
 @pytest.fixture

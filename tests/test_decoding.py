@@ -169,6 +169,12 @@ def test_the_drop_ins_write_what_espnet_writes(task, extra, flags, tmp_path):
     assert_as_stock(task, flags, tmp_path, *extra)
 
 
+def test_shards_write_the_same_files_as_one_process(flags, tmp_path):
+    for shards in ("1", "2"):
+        decode("mt", flags("mt", shards, "--num_shards", shards))
+    assert (tmp_path / "2/1best_recog/text").read_bytes() == (tmp_path / "1/1best_recog/text").read_bytes()
+
+
 def test_with_a_language_model(flags, tmp_path):
     settings = ["--token_list", "exp/mt_t/tokens.txt", "--lm_conf", "unit=8", "--dry_run", "true"]
     LMTask.main(cmd=[*settings, "--output_dir", str(tmp_path / "lm")])

@@ -15,6 +15,8 @@ NOISES = [
     {"after_residual": {"type": "dropdim_random", "rate": 0.3}},
     {"after_residual": {"type": "dropdim_span", "max_span": 6}},
     {"after_residual": {"type": "bernoulli", "rate": "3e-1"}},
+    {"after_residual": {"type": "gaussian", "rate": 0.3, "schedule": "sigmoid"}},
+    {"after_residual": {"type": "variational", "rate": 0.3, "schedule": "exponential"}},
     {"in_attention": {"type": "dropattention", "rate": 0.5}},
     {"in_attention": {"type": "drophead", "rate": 0.5}},
 ]
@@ -61,7 +63,7 @@ def test_without_noise_it_is_stock_espnet(side, options):
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("task", ESPNET_TASKS)
+@pytest.mark.parametrize("task", ["asr", "mt", "st"])
 @pytest.mark.parametrize("side", ["encoder", "decoder"])
 @pytest.mark.parametrize("noise", NOISES, ids=str)
 def test_noise_acts_only_in_training_and_leaves_checkpoints_alone(task, side, noise):

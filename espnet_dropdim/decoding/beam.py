@@ -103,7 +103,9 @@ def beam_search(
         history = torch.cat([history, newest.long().unsqueeze(2)], 2)
 
         beams = enumerate(zip(running, values.tolist(), (newest == eos).tolist(), strict=True))
-        rows = [row for row, (utterance, *beam) in beams if utterance.goes_on(history[row], *beam, step, settings)]
+        rows = [
+            row for row, (utterance, own, ends) in beams if utterance.goes_on(history[row], own, ends, step, settings)
+        ]
         if not rows:
             break
         scores = scores.masked_fill(tokens == eos, -math.inf)

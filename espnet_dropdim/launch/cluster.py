@@ -104,7 +104,7 @@ class Cluster:
 
     def parameters(self, uses_model: bool, gpus: int, nodes: int) -> Config:
         """For submitit's SlurmExecutor."""
-        settings = self.settings if uses_model else self.data
+        settings: Any = self.settings if uses_model else self.data
         has = describe(settings.get("partition"))
         cpus = (CPUS_PER_GPU * gpus or 1) if uses_model else DATA_CPUS
         time = settings.get("time", min(DEFAULT_MINUTES, has.minutes))

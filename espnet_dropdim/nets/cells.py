@@ -9,15 +9,24 @@ from torch import Tensor, nn
 Output = tuple[Tensor, Tensor]
 
 
-class LSTM(nn.LSTM):
-    parts = 2
+class _Gated:
+    """One layer of torch's, whose fused kernel runs where there is no mask."""
+
+    weight_ih_l0: Tensor
+    weight_hh_l0: Tensor
+    bias_ih_l0: Tensor
+    bias_hh_l0: Tensor
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
-        super().__init__(input_size, hidden_size, batch_first=True)
+        super().__init__(input_size, hidden_size, batch_first=True)  # type: ignore[call-arg]
 
     def readers(self) -> tuple[list[Tensor], list[Tensor]]:
         """The weights that read the input, and those that read the state."""
         return [self.weight_ih_l0], [self.weight_hh_l0]
+
+
+class LSTM(_Gated, nn.LSTM):
+    parts = 2
 
     def run(self, x: Tensor, state: Tensor, mask: Tensor | None) -> Output:
         if mask is None:
@@ -33,14 +42,8 @@ class LSTM(nn.LSTM):
         return torch.stack(outputs, 1), torch.stack([h, c])
 
 
-class GRU(nn.GRU):
+class GRU(_Gated, nn.GRU):
     parts = 1
-
-    def __init__(self, input_size: int, hidden_size: int) -> None:
-        super().__init__(input_size, hidden_size, batch_first=True)
-
-    def readers(self) -> tuple[list[Tensor], list[Tensor]]:
-        return [self.weight_ih_l0], [self.weight_hh_l0]
 
     def run(self, x: Tensor, state: Tensor, mask: Tensor | None) -> Output:
         if mask is None:

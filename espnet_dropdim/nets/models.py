@@ -68,7 +68,7 @@ def _skip_padding(model: Any) -> None:
 
 def build_model(build: Callable[[argparse.Namespace], Any], args: argparse.Namespace) -> Any:
     """A task's model. Our Transformer stands in for ESPnet's, whose weights and results it shares."""
-    given = {}
+    given: dict[str, Any] = {}
     for side in ("encoder", "decoder"):
         if getattr(args, side, None) == "transformer":
             options = getattr(args, f"{side}_conf")

@@ -1,6 +1,7 @@
 """`lm: dropdim_rnn`: O'Neill and Bollegala's language models, with a noise at each of three sites."""
 
 import inspect
+from functools import partial
 from typing import Any
 
 import torch
@@ -38,19 +39,16 @@ class DropDimRNN(AbsLM):
             checked_count(size, f"lm_conf.{name}", 1)
         self.hidden_size = hidden_size
         self.embedding = nn.Embedding(vocab_size, embed_dim)
-        self.layers: Any = nn.ModuleList(
-            cells.Highway(size, hidden_size, depth)
-            if cell == "highway"
-            else getattr(cells, cell.upper())(size, hidden_size)
-            for size in [embed_dim] + [hidden_size] * (num_layers - 1)
-        )
+        build = partial(cells.Highway, depth=depth) if cell == "highway" else getattr(cells, cell.upper())
+        layers = [build(size, hidden_size) for size in [embed_dim] + [hidden_size] * (num_layers - 1)]
+        self.layers: Any = nn.ModuleList(layers)
         self.output = Linear(hidden_size, vocab_size)
         for parameter in self.parameters():
             nn.init.uniform_(parameter, -INIT_RANGE, INIT_RANGE)
-        for layer in self.layers if cell == "highway" else ():
+        for layer in layers if cell == "highway" else ():
             layer.close_gates()
 
-        (first, *later), recurrent = zip(*(layer.readers() for layer in self.layers), strict=True)
+        (first, *later), recurrent = zip(*(layer.readers() for layer in layers), strict=True)
         self.input_dropout = self._noise(input_dropout, "input_dropout", embed_dim, first)
         readers = [weight for weights in (*later, *recurrent) for weight in weights]
         self.hidden_dropout = self._noise(hidden_dropout, "hidden_dropout", hidden_size, readers)

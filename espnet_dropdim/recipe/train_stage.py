@@ -88,9 +88,12 @@ def _take_over(source: Path, exp: Path) -> None:
     """Copy a run's progress, unless it is training. The checkpoint goes last, since it makes the copy count."""
     with contextlib.suppress(UserError), locked(source / ".lock", busy="it is training"):
         log.info("  going on from the epochs of %s", source)
-        for path in [*source.glob("[0-9]*epoch.pth"), *source.glob("provenance.json"), source / CHECKPOINT]:
+        for path in [*source.glob("[0-9]*epoch.pth"), *source.glob("provenance.json")]:
             with atomic(exp / path.name) as partial:
                 shutil.copyfile(path, partial)
+        from espnet_dropdim.training.checkpoints import copy_checkpoint
+
+        copy_checkpoint(source, exp)
 
 
 def _begin(layout: Layout, encoder: Path | None, fingerprints: dict[str, str]) -> Config:

@@ -52,9 +52,10 @@ def compare(metric: str, ours: Any, baseline: Any) -> Comparison:
     """Both are statistics (seeds, sentences, counts), paired by seed and by sentence.
 
     The variance of the mean difference is that between the seeds plus that of the sentences' effects which all seeds
-    share (Clark 1973). The t distribution has Satterthwaite's degrees of freedom.
+    share (Clark 1973). Each part weighs in with its own t quantile, as in Cochran and Cox's test. One t with
+    Satterthwaite's degrees of freedom raises up to 12% false alarms, since a few seeds often agree by chance.
     """
-    from scipy.special import stdtr, stdtrit
+    from scipy.special import stdtrit
 
     differences, pulls = (a - b for a, b in zip(_jackknife(metric, ours), _jackknife(metric, baseline), strict=True))
     seeds, sentences = pulls.shape
@@ -67,12 +68,16 @@ def compare(metric: str, ours: Any, baseline: Any) -> Comparison:
     deviation = (of_seeds + of_sentences) ** 0.5
     if deviation < 1e-9:
         return Comparison(difference, 0.0, float(abs(difference) < 1e-9), seeds)
-    # A few seeds often agree by chance, and the freedom would then be too high. Counting their variance several
-    # times over, in the freedom alone, brings the false alarms from up to 12% to about 5%.
-    guarded = of_seeds * (1 + 4 / (seeds - 1))
-    freedom = (guarded + of_sentences) ** 2 / (guarded**2 / (seeds - 1) + of_sentences**2 / sentence_freedom)
-    p = 2 * stdtr(freedom, -abs(difference) / deviation)
-    return Comparison(difference, float(stdtrit(freedom, 0.975) * deviation), float(p), seeds)
+
+    def margin(level: float) -> float:
+        quantiles = -stdtrit([seeds - 1, sentence_freedom], level / 2)
+        return float(quantiles @ [of_seeds, of_sentences] / deviation)
+
+    low, high = -30.0, 0.0  # p is the level at which the interval just reaches 0; these bound its logarithm
+    for _ in range(40):
+        middle = (low + high) / 2
+        low, high = (middle, high) if margin(np.exp(middle)) > abs(difference) else (low, middle)
+    return Comparison(difference, margin(0.05), float(np.exp(high)), seeds)
 
 
 def holm(values: Sequence[float | None]) -> list[float | None]:

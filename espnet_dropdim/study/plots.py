@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 # Okabe and Ito's colours, with a marker and a dash of its own for each, so that they also part in grey.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31", "#7F7F7F"]
 MARKERS, DASHES = "os^Dv<>PX", ["-", "--", "-.", ":"]
-STYLE = {
+STYLE: Any = {
     "font.size": 8,
     "axes.titlesize": 8,
     "axes.spines.top": False,

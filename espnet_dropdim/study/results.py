@@ -79,7 +79,7 @@ def paired(metric: str, ours: Mapping[int, Any], baseline: Mapping[int, Any]) ->
 
 
 def corrected(comparisons: Sequence[Comparison | None]) -> list[Comparison | None]:
-    values = holm([comparison and comparison.p for comparison in comparisons])
+    values = holm([comparison.p if comparison else None for comparison in comparisons])
     return [comparison and replace(comparison, p=p) for comparison, p in zip(comparisons, values, strict=True)]
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -53,6 +54,14 @@ def resumable_state(args: argparse.Namespace, data: dict[str, str]) -> Any:
         listed = "".join(f"\n  {line}" for line in lines)
         raise UserError(f"{path.parent} was trained with other settings; restore them, or use another tag:{listed}")
     return state
+
+
+def copy_checkpoint(source: Path, folder: Path) -> None:
+    """Into another experiment, which has its own copies of the vocabulary and the statistics that it names."""
+    state = load_tensors(source / "checkpoint.pth")
+    old, new = (json.dumps(f"{path}/")[:-1] for path in (source, folder))
+    state |= {key: json.loads(json.dumps(state.get(key, {})).replace(old, new)) for key in ("settings", "data")}
+    save(state, folder / "checkpoint.pth")
 
 
 def ranked_epochs(reporter: Any, phase: str, key: str, mode: str) -> list[int]:

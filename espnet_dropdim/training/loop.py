@@ -50,7 +50,7 @@ class Loop:
         keep_front_end_exact(model)
         for module in model.modules() if args.compile else ():
             if isinstance(module, EncoderLayer | DecoderLayer):  # layers of one kind share their compiled code
-                module.forward = torch.compile(module.forward, dynamic=True)  # type: ignore[method-assign]
+                module.forward = torch.compile(module.forward, dynamic=True)  # type: ignore[assignment, method-assign]
         self.shared = model
         if self.place.world > 1:
             self.shared = DistributedDataParallel(model, find_unused_parameters=args.unused_parameters)

@@ -1,0 +1,61 @@
+"""Kills a training again and again, and restarts it, until it ends."""
+
+import multiprocessing
+import os
+import random
+import signal
+import time
+from pathlib import Path
+
+import torch
+
+from espnet_dropdim.cli import main as cli
+from espnet_dropdim.training.tasks import train
+
+
+def _work(words):
+    torch.set_num_threads(1)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    os.dup2(1, 2)
+    return cli(words) if words[0] == "run" else train(words[0], words[1:])
+
+
+def start(words):
+    """`words` are a task and its drop-in's flags, or the command line of `run`. ESPnet is imported only once."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["espnet_dropdim.training.tasks", "espnet_dropdim.decoding.inference"])
+    process = context.Process(target=_work, args=(words,))
+    process.start()
+    return process
+
+
+def finish(words):
+    process = start(words)
+    process.join()
+    assert process.exitcode == 0
+
+
+def _writing(folder, since):
+    """Whether a weight file is half written."""
+    try:
+        return any(path.stat().st_mtime_ns > since for path in folder.glob(".*.pth.partial"))
+    except FileNotFoundError:
+        return False
+
+
+def survive(words, folder, kills, longest, seed=0):
+    """Every second kill waits for a weight file to be written. Returns the kills, and those that left half of one."""
+    rng, made, torn = random.Random(seed), 0, 0
+    while made < kills:
+        since, process = time.time_ns(), start(words)
+        process.join(rng.uniform(0, longest))
+        while made % 2 and process.is_alive() and not _writing(Path(folder), since):
+            pass
+        if not process.is_alive():
+            assert process.exitcode == 0
+            return made, torn
+        os.kill(process.pid, signal.SIGKILL)
+        process.join()
+        made, torn = made + 1, torn + _writing(Path(folder), since)
+    finish(words)
+    return made, torn
