@@ -104,6 +104,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_option(instead, "report", action="store_true", help="write the report from what has finished, and stop")
     add_option(study, "json", action="store_true", help="with --dry_run: list them as JSON")
     add_setting_options(study)
+    study.set_defaults(nj=None)  # so that the study file may set it
 
     infer = command("infer", _infer, "transcribe or translate audio files, or translate lines of text")
     infer.add_argument("model", type=Path, metavar="MODEL_DIR", help="an experiment or an exported model")

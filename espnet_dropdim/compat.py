@@ -32,7 +32,8 @@ if _OLD:
 
 
 def _nets(module: str) -> types.ModuleType:
-    with contextlib.redirect_stdout(io.StringIO()):  # ESPnet prints a note on flash-attn, which we do not use
+    unwanted = io.StringIO()  # ESPnet prints a note on flash-attn, which we do not use
+    with contextlib.redirect_stdout(unwanted), contextlib.redirect_stderr(unwanted):
         return importlib.import_module(f"{'espnet.nets' if _OLD else 'espnet2.legacy.nets'}.{module}")
 
 

@@ -40,9 +40,9 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.
 
 
 @functools.lru_cache(64)  # the runs of a study read the same few files
-def _parsed(text: str, where: object) -> Any:
+def _parsed(text: str, where: object, loader: Any = _Loader) -> Any:
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UserError(f"{where}:{line}: not valid YAML: {error.problem}") from None
@@ -58,6 +58,14 @@ def read_yaml(path: Path) -> Config:
     # YAML would end a line, and so a comment, at each of these characters.
     lines = (re.sub("[\r\x85\u2028\u2029]", " ", line) for line in read_lines(path))
     config = _parse("\n".join(lines), path)
+    if not isinstance(config, dict):
+        raise UserError(f"{path}: expected `key: value` lines")
+    return config
+
+
+def read_written_config(path: Path) -> Config:
+    """A config.yaml that ESPnet wrote. Its token 1e5 is a word, not a number."""
+    config = _parsed.__wrapped__(path.read_bytes().decode(), path, yaml.CSafeLoader)
     if not isinstance(config, dict):
         raise UserError(f"{path}: expected `key: value` lines")
     return config

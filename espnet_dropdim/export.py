@@ -95,6 +95,8 @@ def _readme(stored: Stored) -> list[str]:
         f"```bash\n{command}\n```",
         "The hypotheses are in `out/1best_recog/text`"
         + (", in lower case and tokenised; `sacremoses detokenize` joins the tokens." if stored.from_recipe else "."),
+        "ESPnet's search lacks espnet_dropdim's margin on the length cap, and its end detection beside a cap. So a "
+        "hypothesis can differ where it reaches the cap; raise `maxlenratio` in decode.yaml if outputs are cut short.",
         "## The input",
         *notes,
         "With espnet_dropdim installed, `espnet-dropdim infer THIS_FOLDER FILE` does all of this.",

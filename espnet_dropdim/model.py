@@ -50,7 +50,7 @@ class Model:
         keep_front_end_exact(network)
         if precision != "int8":
             return cls(task, network, args, choose_precision(precision, torch.device(device)))
-        for part in (network.encoder, network.decoder):
+        for part in (network.encoder, getattr(network, "decoder", None)):
             if part is not None:
                 quantise(part)
         return cls(task, network, args)

@@ -48,7 +48,10 @@ class Child:
         context: Any = multiprocessing.get_context(method)
         self.pipe, theirs = context.Pipe(duplex=False)
         self.process = context.Process(target=_main, args=(theirs, work, environment, log_level))
+        # Slurm's warning is for the parent, which queues the job again. The child inherits this mask.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
         self.process.start()
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
         theirs.close()
         self.result: Any = None
         self.error: UserError | None = None

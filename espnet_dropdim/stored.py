@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from espnet_dropdim.config import SHARE, Config, read_yaml
+from espnet_dropdim.config import SHARE, Config, read_written_config, read_yaml
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.files import read_record
 from espnet_dropdim.tasks import TASKS, Task
@@ -20,18 +20,21 @@ def named_files(config: Config) -> list[tuple[Config, str]]:
     for dotted in FILE_KEYS:
         outer, _, key = dotted.rpartition(".")
         section = (config.get(outer) or {}) if outer else config
-        if section.get(key):
+        # For Whisper and Hugging Face tokens, `bpemodel` is a name.
+        if section.get(key) and ("bpemodel" not in key or config.get(key.replace("bpemodel", "token_type")) == "bpe"):
             found.append((section, key))
     return found
 
 
 def read_model_config(path: Path) -> Config:
-    """With its files found from any working folder. ESPnet's paths start at the folder above exp/."""
-    config, folder = read_yaml(path), path.absolute().parent
+    """With its files found from any working folder. ESPnet's paths start at the one that it trained in."""
+    config, folder = read_written_config(path), path.absolute().parent
     has_copies = any((folder / name).exists() for name in (EXPERIMENT, EXPORTED))
+    trained_in = [above for above in folder.parents if above / config.get("output_dir", "") == folder][:1]
     for section, key in named_files(config):
         given = Path(section[key])
-        places = [folder / given.name] * has_copies + [given, *(above / given for above in folder.parents[:3])]
+        places = [folder / given.name] * has_copies + [*(above / given for above in trained_in), given]
+        places += [above / given for above in (folder, *folder.parents[:3])]
         if not (found := next((place for place in places if place.is_file()), None)):
             raise UserError(f"{path} names {given} as its {key}, and there is no such file")
         section[key] = str(found)

@@ -16,8 +16,8 @@ torch_build() {
         v100) echo cu126 ;;
         other) echo default ;;
         "")
-            if [[ -f .venv/.torch-build ]]; then
-                cat .venv/.torch-build
+            if [[ $kept != unchosen ]]; then
+                echo "$kept"
             elif grep -qE '^([56]\.[0-9]|7\.[02])' <<<"$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>&1)"; then
                 echo cu126
             else
@@ -30,8 +30,11 @@ torch_build() {
             ;;
     esac
 }
-build=$(torch_build)
 kept=$(cat .venv/.torch-build 2>/dev/null || echo unchosen)
+if compgen -G '.venv/lib/*/site-packages/torch-*+cu126.dist-info' >/dev/null; then
+    kept=cu126
+fi
+build=$(torch_build)
 wanted="$root $(cat pyproject.toml local/constraints.txt | cksum)"
 [[ $build == unchosen ]] || wanted+=" $build"
 
@@ -66,7 +69,13 @@ if command -v flock >/dev/null; then # two recipes may start at once
 fi
 
 # The two builds' CUDA libraries overwrite each other, so a change between them starts afresh.
-if [[ $build != "$kept" && ($build == cu126 || $kept == cu126) ]] || ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
+# The old environment comes back if that fails, as it will on a node without a network.
+if [[ -d .venv && $build != "$kept" && ($build == cu126 || $kept == cu126) ]]; then
+    rm -rf .venv.old
+    mv .venv .venv.old
+    trap 'if [[ $? == 0 ]]; then rm -rf .venv.old; else rm -rf .venv && mv .venv.old .venv; fi' EXIT
+fi
+if ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
     python=$(find_python) || {
         echo "error: found no Python 3.10 to 3.13; install one, or name it with PYTHON=/path/to/python" >&2
         exit 1

@@ -1,11 +1,18 @@
-"""Studies: the grid, and its table."""
+"""Studies: the grid, its launching and its report."""
 
+import csv
 import json
 import statistics
+from pathlib import Path
 
 import pytest
 import yaml
 from helpers import TINY
+
+from espnet_dropdim.files import read_table
+from espnet_dropdim.launch.local import choose_gpus
+from espnet_dropdim.recipe.options import run_options
+from espnet_dropdim.recipe.plan import plan
 
 
 def test_the_demo_lists_its_trainings_without_doing_anything(cli, tmp_path):
@@ -71,8 +78,106 @@ def test_a_study_fills_its_table_and_one_failure_stops_nothing_else(cli, must_c,
         ({"seeds": [1, 2]}, "how many"),
         ({"options": {"nbep": 5}}, "did you mean 'nbpe'"),
         ({"options": {"mt_tag": "x"}}, "cannot hold mt_tag"),
+        ({"sweep": {"rate": [0.1]}}, "is called `value`"),
+        ({"sweep": {"max_epoch": 3}}, "a list of values"),
+        ({"baseline": "ls"}, "unknown baseline 'ls'"),
+        ({"analysis": {"test_noise": {"kinds": ["dropout"]}}}, "bernoulli"),
+        ({"extends": "s.yaml"}, "leads back"),
+        ({"seeds": 10**6}, "the limit is"),
     ],
 )
 def test_a_bad_study_file_is_refused(change, message, cli, tmp_path):
     (tmp_path / "s.yaml").write_text(yaml.safe_dump({"recipes": ["demo/mt1"], "methods": ["base"]} | change))
     assert message in cli("study", tmp_path / "s.yaml", "--dry_run", fails=True)
+
+
+def dry_run(cli, *words):
+    return json.loads(cli("study", *words, "--dry_run", "--json", "--seeds", 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "trainings"),
+    [
+        *{"table1": 27, "table2": 8, "table3": 12, "lm_table1": 84, "lm_table2": 84, "lm_compounding": 24}.items(),
+        *{"figure2": 36, "figure3": 2, "figure4": 24, "figure5": 4, "figure6": 4}.items(),
+    ],
+)
+def test_each_shipped_study_plans_its_trainings(name, trainings, cli):
+    assert len(dry_run(cli, name)) == trainings
+
+
+def test_studies_share_the_runs_that_they_have_in_common(cli):
+    table1, table3, figure2, figure4 = (
+        {row["exp"] for row in dry_run(cli, n)} for n in ("table1", "table3", "figure2", "figure4")
+    )
+    assert [len(table1 & other) for other in (table3, figure2, figure4)] == [6, 9, 3]
+
+
+def test_a_swept_value_reaches_the_noise_and_two_corpora_stay_apart(cli, tmp_path):
+    study = {
+        "recipes": [{"recipe": "custom/mt1", "corpus": name} for name in "ab"],
+        "methods": ["ls", "ls+dropdim_random"],
+    }
+    (tmp_path / "s.yaml").write_text(yaml.safe_dump(study | {"sweep": {"value": [0.02, 0.2]}}))
+    folders = [Path(row["exp"]) for row in dry_run(cli, tmp_path / "s.yaml")]
+    assert len({folder.parent for folder in folders}) == 2
+    assert {f.name for f in folders} == {f"mt_ls{x}_seed1" for x in ("", "+dropdim_random=0.02", "+dropdim_random=0.2")}
+
+
+def test_shares_of_the_data_are_nested_and_shorten_the_warm_up(cli, tmp_path):
+    kept = []
+    for share in ("10%", "0.5"):
+        cli("run", "demo/st1", "--workdir", tmp_path, "--train_share", share, "--stop_stage", 2)
+    for name in ("_share0.1", "_share0.5", ""):
+        rows = read_table(tmp_path / f"data/train.en-de{name}/segments")
+        kept.append({key: float(row.split()[2]) - float(row.split()[1]) for key, row in rows.items()})
+    assert set(kept[0]) < set(kept[1]) and sum(kept[0].values()) / sum(kept[2].values()) == pytest.approx(
+        0.1, abs=0.002
+    )
+    run = plan("must_c/st1", run_options({"train_share": 0.1}))
+    assert [each.config["scheduler_conf"]["warmup_steps"] for each in (run, run.pretrained)] == [2500, 2500]
+
+
+def test_the_report_of_a_half_finished_study_keeps_names_as_text(cli, must_c, tmp_path):
+    label = "=1+<b>a_b|$x$"
+    study = {"extends": "table1", "recipes": ["must_c/mt1"], "analysis": {"curves": None, "attention": None}}
+    study["analysis"]["test_noise"] = {"rates": [0.3]}
+    study["methods"] = ["ls", {"method": "dropdim_span", "label": label, "sweep": {"value": [2, 4]}}]
+    study["options"] = {"mt_args": TINY["mt"], "inference_args": "--beam_size 2 --maxlenratio -3", "ngpu": 0}
+    (tmp_path / "s.yaml").write_text(yaml.safe_dump(study))
+    words = ["study", tmp_path / "s.yaml", "--corpus", must_c, "--workdir", tmp_path]
+    assert "Chosen on the validation set" in cli(*words, "--seeds", 2)
+    assert "of which 7 are up to date" in cli(*words, "--seeds", 2)
+    assert "7 done, 3 waiting; about" in cli(*words, "--status")
+    assert "(2 of 3)" in cli(*words, "--report")
+
+    folder = tmp_path / "reports/s"
+    figures = ["attention", "curves", "differences", "sweep", "test_noise"]
+    assert [sorted(path.stem for path in folder.glob(f"*.{kind}")) for kind in ("png", "pdf")] == [figures, figures]
+    page = (folder / "report.html").read_text()
+    assert "<b>" not in page and page.count('src="data:image/png') == 5 == page.count("src=")
+    assert r"=1+$<$b$>$a\_b$|$\$x\$" in (folder / "tables.tex").read_text()
+    rows = list(csv.DictReader((folder / "results.csv").read_text().splitlines()))
+    assert [(row["method"], row["finished"], row["paper"]) for row in rows[:2]] == [
+        ("ls", "2", "27.88"),
+        (f"'{label}, value 2", "2", ""),
+    ]
+
+
+def test_a_language_model_study_reports_its_losses_by_step_and_its_learnt_rates(cli, tmp_path):
+    study = {"extends": "lm_compounding", "methods": ["standard", "concrete"], "sweep": {"lm_conf.cell": ["gru"]}}
+    (tmp_path / "s.yaml").write_text(yaml.safe_dump(study))
+    output = cli("study", tmp_path / "s.yaml", "--recipes", "demo", "--seeds", 1, "--workdir", tmp_path, "--ngpu", 0)
+    assert "paper" not in output and {"compounding.pdf", "rates.pdf"} < {
+        p.name for p in tmp_path.glob("reports/s_demo/*")
+    }
+    result = json.loads(next(tmp_path.glob("demo/exp/lm_standard*/analysis/*/result.json")).read_text())
+    forced, free = (result[mode]["mean"] for mode in ("teacher_forced", "free_running"))
+    assert free[0] == pytest.approx(forced[0], abs=1e-4) and sum(free) > sum(forced)
+
+
+def test_runs_share_a_gpu_only_where_they_fit():
+    assert choose_gpus(1, 0.3, {"0": [0.5], "1": [0.3]}) == ["1"]
+    assert choose_gpus(1, 1.0, {"0": [0.1], "1": []}) == ["1"]
+    assert choose_gpus(2, 1.0, {"0": [0.1], "1": []}) is None
+    assert choose_gpus(1, 0.1, {"0": [0.1] * 4}) is None

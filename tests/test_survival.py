@@ -101,8 +101,9 @@ def test_a_checkpoint_that_cannot_be_trusted_is_refused(change, message, flags):
         train("mt", flags("mt"))
 
 
-def test_a_checkpoint_of_release_0_1_resumes(flags):
+def test_a_checkpoint_of_release_0_1_resumes_with_loss_scaling(flags, monkeypatch):
     """It has no fingerprints, counts the flags of distributed training among its settings, and Adam is not fused."""
+    monkeypatch.setattr(loop, "choose_precision", lambda *_: torch.float16)
     train("mt", flags("mt", "exp", "--max_epoch", "1"))
     state = weights("exp/checkpoint.pth")
     del state["data"]

@@ -29,8 +29,8 @@ class _Held(nn.Module):
 def switch_on(spec: dict[str, Any], seed: int, model: Model) -> None:
     """At DropDim's place in every layer, instead of any noise that the model was trained with."""
     layers = [module for module in model.network.modules() if isinstance(module, EncoderLayer | DecoderLayer)]
-    if not layers:
-        raise UserError("noise at test time needs a Transformer encoder or decoder")
+    if len(set(map(type, layers))) < 2:
+        raise UserError("noise at test time needs a Transformer encoder and decoder")
     held = []
     for layer in layers:
         noise = build_noise(spec, KINDS, "test_noise", model.network.encoder.output_size())

@@ -1,6 +1,6 @@
 """The jobs that a set of runs needs: each piece of data and each training once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from espnet_dropdim.recipe.runner import (
     FILTER,
     STATS,
     TRAIN,
+    check_early,
     encoder_file,
     is_done,
     needs_encoder,
@@ -128,13 +129,34 @@ def list_jobs(runs: Iterable[Run]) -> list[Job]:
             else:
                 job = jobs[asr.workdir, asr.exp] = replace(job_for(asr, run), last=TRAIN, only_encoder=True)
             encoders[asr.workdir, asr.exp] = job
+    trainers = dict(encoders)
     for run in runs:
         if run.stages[1] >= TRAIN:
             job, asr = job_for(run, run), run.pretrained
             if isinstance(asr, Run) and job.trains:
                 job = replace(job, needs=(*job.needs, encoders[asr.workdir, asr.exp]))
+            earlier = trainers.setdefault((run.workdir, run.exp), job)
+            if earlier is not job and job.trains:  # the same model, decoded in another way
+                job = replace(job, first=TRAIN + 1, needs=(earlier,))
             jobs.setdefault((run.workdir, run.decode_folder), job)
     return [*data.values(), *jobs.values()]
+
+
+def check_settings(jobs: Sequence[Job]) -> dict[int, str]:
+    """What ESPnet has against the settings of each of these jobs, by its place. It needs no data."""
+    verdicts: dict[str, str | None] = {}
+    problems = {}
+    for place, job in enumerate(jobs):
+        key = digest([job.run.recipe, job.run.config, job.run.inference, job.run.options.pretrained_asr])
+        if job.trains and key not in verdicts:
+            verdicts[key] = None
+            try:
+                check_early(job.run)
+            except UserError as error:
+                verdicts[key] = str(error)
+        if job.trains and (problem := verdicts[key]):
+            problems[place] = problem
+    return problems
 
 
 def finished(jobs: Iterable[Job]) -> set[Job]:

@@ -3,12 +3,13 @@
 import multiprocessing
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from unittest import mock
 
 from espnet_dropdim.errors import OutOfGpuMemory, UserError
 from espnet_dropdim.launch import status
-from espnet_dropdim.launch.jobs import Job, finished
+from espnet_dropdim.launch.jobs import Job, check_settings, finished
 from espnet_dropdim.processes import Child, wait_for_any
 from espnet_dropdim.progress import log
 from espnet_dropdim.recipe.jobs import count_gpus
@@ -22,6 +23,28 @@ def _work(job: Job, threads: int) -> None:
 
     torch.set_num_threads(threads)
     job.work()
+
+
+def _start(work: Callable[[], object], job: Job, environment: Mapping[str, str]) -> Child:
+    """A server that has imported ESPnet once forks the runs on the CPU. CUDA would not survive the fork."""
+    if count_gpus(job.run.options.ngpu):
+        return Child(work, environment, None)
+    multiprocessing.set_forkserver_preload(PRELOADED)
+    with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""):
+        return Child(work, environment, None, "forkserver")
+
+
+def _refused(jobs: Sequence[Job]) -> dict[Job, str]:
+    """Those whose settings will not do, found before hours of data stages."""
+    if all(job.uses_model for job in jobs) or not any(job.trains for job in jobs):
+        return {}
+    child = _start(partial(check_settings, jobs), jobs[-1], {})
+    try:
+        while not child.poll():
+            wait_for_any([child])
+    finally:
+        child.stop()
+    return {jobs[place]: problem for place, problem in (child.result or {}).items()}
 
 
 def _visible_gpus() -> list[str]:
@@ -67,10 +90,8 @@ class _Machine:
             gpus = choose_gpus(wanted, self._share(job), taken)
         if gpus is None:
             return False
-        # A server that has imported ESPnet once forks the runs. That import starts CUDA, which does not survive a fork.
-        multiprocessing.set_forkserver_preload(PRELOADED)
         environment = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
-        child = Child(partial(_work, job, self.threads), environment, None, "spawn" if gpus else "forkserver")
+        child = _start(partial(_work, job, self.threads), job, environment)
         self.running[job] = child, gpus, time.monotonic()
         return True
 
@@ -93,6 +114,13 @@ def launch(jobs: Sequence[Job], cores: int) -> dict[Job, str]:
         outcome = "failed" if error else f"done in {seconds:.0f} s"
         log.info("[%d/%d] %s: %s", len(done) + len(failures), len(jobs), job.title, outcome)
 
+    for job, problem in _refused(waiting).items():
+        waiting.remove(job)
+        end(job, problem, 0)
+    if failures:  # an encoder or data that only refused runs need is not made
+        for job in reversed(list(waiting)):
+            if (job.only_encoder or not job.uses_model) and not any(job in other.needs for other in waiting):
+                waiting.remove(job)
     try:
         while waiting or machine.running:
             for job in list(waiting):

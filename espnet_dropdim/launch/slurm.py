@@ -14,10 +14,9 @@ from espnet_dropdim.errors import UserError, exit_on_error
 from espnet_dropdim.files import digest, locked
 from espnet_dropdim.launch import status
 from espnet_dropdim.launch.cluster import Cluster, call
-from espnet_dropdim.launch.jobs import Job, finished
+from espnet_dropdim.launch.jobs import Job, check_settings, finished
 from espnet_dropdim.progress import log, show_progress
 from espnet_dropdim.recipe.plan import Run
-from espnet_dropdim.recipe.runner import check_early
 
 MOST_TIME_OUTS, LOG_LINES = 50, 20
 
@@ -116,8 +115,8 @@ def submit(jobs: Sequence[Job], cluster: Cluster) -> dict[Job, str]:
         queue, done = _queue(), finished(jobs)
         ids = {job: queue[_name(job)][0] for job in jobs if _name(job) in queue}
         missing = [job for job in jobs if job not in done and job not in ids]
-        for job in {job.run.recipe: job for job in reversed(missing) if job.trains}.values():
-            check_early(job.run)
+        for place, problem in check_settings(missing).items():
+            raise UserError(f"{missing[place].title}: {problem}")
         for job in missing:
             # It also waits, whatever their outcome, for jobs that write the same folders.
             after = [number for name, (number, _) in queue.items() if _mark(job) in name]

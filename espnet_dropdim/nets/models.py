@@ -59,7 +59,9 @@ def _skip_padding(model: Any) -> None:
     if hasattr(model, "criterion_mt") and model.frontend is not None and getattr(model, "patch_size", 1) == 1:
         model._extract_feats = partial(_embedded_source, model)
     extras = ("error_calculator", "mt_error_calculator", "lang_token_id", "extra_mt_decoder")
-    if isinstance(model.decoder, DropDimTransformerDecoder) and all(getattr(model, n, None) is None for n in extras):
+    if isinstance(getattr(model, "decoder", None), DropDimTransformerDecoder) and all(
+        getattr(model, n, None) is None for n in extras
+    ):
         for name in ("att", "mt", "st"):
             if isinstance(criterion := getattr(model, f"criterion_{name}", None), SmoothedLoss):
                 method = "_calc_att_loss" if name == "att" else "_calc_mt_att_loss"

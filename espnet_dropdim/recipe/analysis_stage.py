@@ -14,7 +14,7 @@ from espnet_dropdim.recipe.score_stages import read_decoded
 from espnet_dropdim.recipe.steps import Step
 from espnet_dropdim.scoring.significance import sentence_statistics
 
-DRAWS = 100  # the least number of masks that noise at test time is averaged over, where there are that many inputs
+DRAWS = 25  # the least number of masks that noise at test time is averaged over, where there are that many inputs
 
 
 def _test_noise(layout: Layout, folder: Path, kind: str, rate: float) -> Config:

@@ -17,7 +17,7 @@ UNKNOWN, END, BLANK = "<unk>", "<sos/eos>", "<blank>"
 
 def tokens(layout: Layout) -> Iterator[Step]:
     """The commonest words. A text that marks none as unknown loses those seen once, so that <unk> is learnt too."""
-    path = Path("data", layout.base_set, layout.source_text)
+    path = Path("data", layout.sets[0], layout.source_text)
 
     def build(folder: Path) -> None:
         counts = Counter(word for line in read_table(path).values() for word in line.split())

@@ -21,9 +21,9 @@ class Layout:
         self.suffix = ".lm" if run.task.streams else pair
         self.share = f"_share{data.train_share:g}" if data.train_share < 1 else ""
         self.record_folder = Path("data/local", f"corpus{self.suffix}")
-        self.tokens = Path(
-            "data/token_list", f"{'words' if run.task.streams else 'bpe'}{data.nbpe}{self.suffix}{self.share}"
-        )
+        # Language models keep the whole set's words at any share, so that their perplexities compare.
+        vocabulary = f"words{data.nbpe}.lm" if run.task.streams else f"bpe{data.nbpe}{self.suffix}{self.share}"
+        self.tokens = Path("data/token_list", vocabulary)
         self.filtered = Path("dump", f"{run.task.name}_{data.fingerprint[:6]}{self.suffix}")
         self.source_text = "text" if run.task.streams else f"text.{SOURCE_CASE}.{data.src_lang}"
         self.translation_text = f"text.{TARGET_CASE}.{data.tgt_lang}"

@@ -42,6 +42,11 @@ class Method:
             self.name + ("" if self.value is None else f"={self.value:.10g}") + (f"@{self.site}" if self.site else "")
         )
 
+    @property
+    def has_noise(self) -> bool:
+        names = _table()[self.name].get("combines", [self.name])
+        return any("noise" in overlay for name in names for overlay in _table()[name].values())
+
     def parts(self, task: Task) -> list[Config]:
         """Its overlays for this task. Their `noise` has not yet gone to its sites."""
         parts = []

@@ -128,6 +128,12 @@ def option_names() -> list[str]:
     return [action.dest for action in _parser()._actions if action.dest != "help"]
 
 
+def setting_names() -> list[str]:
+    """The options that change what a run finds."""
+    add_setting_options(parser := _Parser(add_help=False))
+    return [action.dest for action in parser._actions]
+
+
 def run_options(settings: Mapping[str, Any]) -> argparse.Namespace:
     """The options, from a mapping such as a YAML file gives, checked as on the command line."""
     settings = {str(key).replace("-", "_"): value for key, value in settings.items() if value is not None}

@@ -84,16 +84,23 @@ def _shorter_run(layout: Layout, encoder: Path | None, fingerprints: dict[str, s
     return found[max(found)] if any(found) else None
 
 
-def _take_over(source: Path, exp: Path) -> None:
+def _take_over(source: Path, layout: Layout, encoder: Path | None) -> None:
     """Copy a run's progress, unless it is training. The checkpoint goes last, since it makes the copy count."""
+    from espnet_dropdim.training.checkpoints import moved_checkpoint, save
+
+    exp, config = layout.run.exp, training_config(layout, encoder)
     with contextlib.suppress(UserError), locked(source / ".lock", busy="it is training"):
+        state = moved_checkpoint(source, exp)
+        paths = [key for key in config if key.endswith(("_shape_file", "_data_path_and_name_and_type"))]
+        if state["reporter"]["epoch"] > int(config["max_epoch"]) or any(
+            state["settings"][k] != config[k] for k in paths
+        ):
+            return
         log.info("  going on from the epochs of %s", source)
         for path in [*source.glob("[0-9]*epoch.pth"), *source.glob("provenance.json")]:
             with atomic(exp / path.name) as partial:
                 shutil.copyfile(path, partial)
-        from espnet_dropdim.training.checkpoints import copy_checkpoint
-
-        copy_checkpoint(source, exp)
+        save(state, exp / CHECKPOINT)
 
 
 def _begin(layout: Layout, encoder: Path | None, fingerprints: dict[str, str]) -> Config:
@@ -109,7 +116,7 @@ def _begin(layout: Layout, encoder: Path | None, fingerprints: dict[str, str]) -
     record |= {"settings": _settings(layout, encoder), "finished": None}
     write_json(run.exp / EXPERIMENT, record)
     if shorter := _shorter_run(layout, encoder, fingerprints):
-        _take_over(shorter, run.exp)
+        _take_over(shorter, layout, encoder)
     return record
 
 

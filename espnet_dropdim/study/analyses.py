@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator
 
 from espnet_dropdim.config import Config
@@ -19,13 +20,11 @@ def _where(result: Result) -> list[str]:
     return [result.cell.column, result.cell.group, result.cell.row]
 
 
-def _epochs(result: Result, phase: str, key: str) -> np.ndarray:
-    """(seeds, epochs), as far as every seed went."""
-    rows = [
-        [epoch[phase].get(key, np.nan) for epoch in run.analysis("curves", {})["epochs"]]
-        for run in result.finished.values()
+def _epochs(result: Result, phase: str, key: str) -> list[list[float]]:
+    """Each seed's value at each of its epochs."""
+    return [
+        [e[phase].get(key, np.nan) for e in run.analysis("curves", {})["epochs"]] for run in result.finished.values()
     ]
-    return np.array([row[: min(map(len, rows))] for row in rows])
 
 
 def curves(results: Sequence[Result], settings: Config) -> Parts:
@@ -39,15 +38,17 @@ def curves(results: Sequence[Result], settings: Config) -> Parts:
             if not result.finished:
                 continue
             for axes, (phase, key, label) in zip(line, shown, strict=True):
-                values, style = _epochs(result, phase, key), look(number) | {"marker": None}
+                seeds, style = _epochs(result, phase, key), look(number) | {"marker": None}
+                values = np.array([row[: min(map(len, seeds))] for row in seeds])
                 epochs = np.arange(1, values.shape[1] + 1)
                 axes.plot(epochs, values.mean(0), label=result.cell.row, **style)
                 axes.fill_between(epochs, values.min(0), values.max(0), color=style["color"], alpha=0.15, linewidth=0)
                 axes.set(title=heading(*names), xlabel="epoch", ylabel=label)
                 axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
             train, valid = (_epochs(result, phase, "loss") for phase in ("train", "valid"))
-            figures = [train[:, -1], valid[:, -1], np.nanmin(valid, 1), np.nanargmin(valid, 1) + 1]
-            rows.append([*_where(result), *(result.shown(column.tolist()) for column in figures)])
+            figures = [[row[-1] for row in train], [row[-1] for row in valid], [np.nanmin(row) for row in valid]]
+            figures.append([np.nanargmin(row) + 1 for row in valid])
+            rows.append([*_where(result), *(result.shown(column) for column in figures)])
     shared_legend(figure)
     header = ["recipe", "condition", "method", "last training loss", "last validation loss", "best", "at epoch"]
     caption = "Means over the seeds, shaded from the lowest to the highest. Training loss is with the noise on."
@@ -160,16 +161,16 @@ def attention(results: Sequence[Result], settings: Config) -> Parts:
             highest = max(np.max(example["maps"][site]) for example in examples.values())
             for axes, (row, example) in zip(line, examples.items(), strict=True):
                 image = axes.imshow(
-                    example["maps"][site], "Blues", vmin=0, vmax=highest, aspect="auto", interpolation="none"
+                    example["maps"][site], "Blues", norm=PowerNorm(0.5, 0, highest), aspect="auto", interpolation="none"
                 )
                 axes.set(title=heading(row, site), xlabel="encoder position")
                 axes.grid(False)
             line[0].set_ylabel(queries)
-            figure.colorbar(image, ax=line, label="weight")
+            figure.colorbar(image, ax=line, label="weight (root scale)")
         tokens = [token.replace("▁", "") for token in example["example"]["tokens"]]
         if len(tokens) <= 20:
             grid[1, 0].set(yticks=range(len(tokens)), yticklabels=tokens)
-        caption = f"Last-layer attention on {example['example']['id']} ({title}): the mean of the heads, first seed."
+        caption = f"Last-layer attention on {example['example']['id']} ({title}): mean of the heads, first seed."
         parts.append(Plot("attention" + (f"{number}" if number > 1 else ""), caption, figure))
     return parts
 

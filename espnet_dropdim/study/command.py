@@ -2,17 +2,20 @@
 
 import argparse
 import json
+import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from espnet_dropdim.errors import UserError
+from espnet_dropdim.files import digest
 from espnet_dropdim.launch import run_jobs, status
 from espnet_dropdim.launch.jobs import Job, finished, list_jobs
 from espnet_dropdim.recipe.methods import Method
-from espnet_dropdim.recipe.options import option_names
-from espnet_dropdim.study.grid import Cell, expand
-from espnet_dropdim.study.spec import find_study, read_spec
+from espnet_dropdim.recipe.options import option_names, setting_names
+from espnet_dropdim.study.grid import Cell, expand, show
+from espnet_dropdim.study.spec import Spec, find_study, read_spec
 
 
 def _listing(cells: Sequence[Cell], jobs: Sequence[Job], as_json: bool) -> str:
@@ -42,6 +45,15 @@ def _states(jobs: Sequence[Job]) -> dict[Job, str]:
     return status.states(jobs, finished(jobs), queued)
 
 
+def _variant(spec: Spec, args: argparse.Namespace) -> tuple[Path, str]:
+    """The report's folder, and the options that changed the study. Each such variant has a report of its own."""
+    changed = {key: vars(args)[key] for key in ("recipes", *setting_names()) if vars(args)[key]}
+    words = shlex.join(word for key, value in changed.items() for word in (f"--{key}", show(value)))
+    plain = list(changed) == ["recipes"] and show(args.recipes).isidentifier()
+    suffix = f"_{args.recipes[0] if plain else digest(words)[:6]}" if changed else ""
+    return args.workdir / "reports" / f"{spec.name}{suffix}", words
+
+
 def study(args: argparse.Namespace) -> None:
     if args.json and not args.dry_run:
         raise UserError("--json goes with --dry_run; each run's figures are in its results.json")
@@ -67,6 +79,8 @@ def study(args: argparse.Namespace) -> None:
         from espnet_dropdim.study.results import collect
 
         results = collect(cells, {job.run.workdir / job.run.decode_folder: state for job, state in found.items()})
-        print(f"\n{write_report(spec, results, args.workdir)}")
+        if args.report and not any(result.finished for result in results) and _variant(spec, args)[0].exists():
+            raise UserError("no run of this study has finished with these options, so its report is left as it is")
+        print(f"\n{write_report(spec, results, *_variant(spec, args))}")
     if failure:
         raise failure

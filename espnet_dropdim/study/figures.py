@@ -57,7 +57,9 @@ def method_sweeps(results: Sequence[Result]) -> list[Plot]:
             if result.chosen:
                 best = statistics.mean(result.values("valid"))
                 axes.plot(x, best, "*", ms=10, mfc="gold", mec="black", mew=0.6, zorder=5, label="best on validation")
-        name = "maximum span α" if "span" in cell.entry.method else "rate p"
+        name = (
+            "maximum span α" if "span" in cell.entry.method else "smoothing" if cell.entry.method == "ls" else "rate p"
+        )
         axes.set(
             title=heading(cell.column, cell.group, cell.entry.label or cell.entry.method), ylabel=METRICS[cell.metric]
         )

@@ -11,6 +11,7 @@ from typing import Any
 
 from espnet_dropdim.config import Config
 from espnet_dropdim.errors import UserError, check_names
+from espnet_dropdim.files import digest
 from espnet_dropdim.recipe.methods import Method
 from espnet_dropdim.recipe.options import option_names, run_options
 from espnet_dropdim.recipe.plan import Run, plan, read_recipe, recipe_names
@@ -18,6 +19,9 @@ from espnet_dropdim.study.spec import Row, Spec
 from espnet_dropdim.tasks import TASKS
 
 MOST_RUNS = 10_000
+_MISPLACED = dict.fromkeys(["rate", "max_span", "p", "alpha"], "a method's rate or span is called `value`") | {
+    key: f"give it as `inference_args: --{key} …`" for key in ("beam_size", "penalty", "maxlenratio", "ctc_weight")
+}
 
 
 @dataclass(eq=False)
@@ -82,20 +86,24 @@ def _as_options(settings: Config, task: str) -> Config:
     flags = []
     for key, value in settings.items():
         if key not in options and key not in ("value", "site"):
+            if key in _MISPLACED:
+                raise UserError(f"{key} is not a training setting; {_MISPLACED[key]}")
             section, _, inner = key.partition(".")
             flags += [f"--{section}", (f"{inner}=" if inner else "") + json.dumps(value)]
     return _combined([options, {f"{task}_args": shlex.join(flags) or None}], task)
 
 
-def _method(text: str, settings: Config) -> str:
-    """With the `value` and the `site` that the settings give its first part."""
-    first, plus, rest = text.partition("+")
-    method = Method.parse(first)
-    if settings.get("value") is not None:
-        method = replace(method, value=Method.parse(f"{method.name}={settings['value']}").value)
-    if settings.get("site") and method.name not in ("base", "ls"):
-        method = replace(method, site=Method.parse(f"{method.name}@{settings['site']}").site)
-    return f"{method}{plus}{rest}"
+def _method(text: str, own: Config, condition: Config) -> str:
+    """`value` and `site` go to the part that has a noise. Those of a whole study's sweep pass a row without one by."""
+    parts = [Method.parse(part) for part in text.split("+")]
+    noisy = [place for place, part in enumerate(parts) if part.has_noise]
+    for key, mark in (("value", "="), ("site", "@")):
+        if (given := (condition | own if noisy else own).get(key)) is not None:
+            if len(noisy or parts) > 1:
+                raise UserError(f"{text} has several parts that `{key}` could be for; write each row out, with {mark}")
+            part = parts[place := (noisy or [0])[0]]
+            parts[place] = replace(part, **{key: getattr(Method.parse(f"{part.name}{mark}{given}"), key)})
+    return "+".join(map(str, parts))
 
 
 def _recipes(spec: Spec, named: Sequence[str]) -> list[tuple[str, Config]]:
@@ -167,14 +175,16 @@ def expand(spec: Spec, workdir: Path, recipes: Sequence[str], corpora: Sequence[
         task, corpus = _task(recipe), recipe.split("/")[0]
         for swept in _combinations(entry.sweep):
             settings = condition | entry.settings | swept
-            layers = [spec.options, _as_options(own, task), given, {"corpus": paths.get(corpus)}]
+            layers = [spec.options, given, {"corpus": paths.get(corpus)}, _as_options(own, task)]
             options = _combined([*layers, _as_options(settings, task)], task)
-            options |= {"workdir": workdir / corpus, "method": _method(entry.method, settings)}
+            apart = f"_{digest(options['corpus'])[:6]}" if "corpus" in own | settings else ""
+            options["workdir"] = workdir / f"{corpus}{apart}"
+            options["method"] = _method(entry.method, entry.settings | swept, condition)
             runs = [plan(recipe, run_options(options | {"seed": seed + 1})) for seed in range(spec.seeds)]
             runs = [replace(run, analyses=_analyses(spec, task)) for run in runs]
 
             varied = (entry.settings if entry.label is None else {}) | swept
-            row = entry.label or _method(entry.method, varied)
+            row = entry.label or _method(entry.method, varied, {})
             extras = [show_setting(k, v) for k, v in varied.items() if entry.label or k not in ("value", "site")]
             row = ", ".join([row, *extras])
             side_by_side = {key: value for key, value in condition.items() if key == spec.columns}

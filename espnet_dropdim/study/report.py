@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import matplotlib
@@ -25,9 +26,10 @@ def _parts(spec: Spec, results: Sequence[Result]) -> list[Table | Plot]:
     return [*parts, *analyses.learnt_rates(results), *tables.costs(results)]
 
 
-def write_report(spec: Spec, results: Sequence[Result], workdir: Path) -> str:
-    """Writes reports/<name>/, and returns the tables for the terminal, which <name>.md also holds."""
-    folder = workdir / "reports" / spec.name
+def write_report(spec: Spec, results: Sequence[Result], folder: Path, options: str) -> str:
+    """Returns the tables for the terminal. The first is also in <name>.md, beside reports/."""
+    if options:
+        spec = replace(spec, description=f"{spec.description} Run with {options}.".strip())
     markdown, page = [f"# {formats.markdown_text(spec.title)}", formats.markdown_text(spec.description)], []
     with locked(folder.with_name(".lock")), replacing(folder, None) as partial, matplotlib.rc_context(STYLE):
         parts = _parts(spec, results)
@@ -48,6 +50,6 @@ def write_report(spec: Spec, results: Sequence[Result], workdir: Path) -> str:
         write_lines(partial / "tables.tex", ["\n\n".join(map(formats.latex, [first, *others]))])
         write_lines(partial / "results.csv", [formats.spreadsheet(tables.records(results))])
         texts = [spec.description, formats.markdown(first, False)]
-        write_lines(workdir / f"{spec.name}.md", ["\n\n".join(filter(None, texts))])
+        write_lines(folder.parents[1] / f"{spec.name}.md", ["\n\n".join(filter(None, texts))])
     texts += [f"{table.title}\n\n{formats.markdown(table, False)}" for table in others]
     return "\n\n".join([*filter(None, texts), f"The report is {folder / 'report.html'}"])

@@ -7,8 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from espnet_dropdim.config import Config
-from espnet_dropdim.files import read_json, read_lines, read_record
+from espnet_dropdim.files import digest_files, read_json, read_lines, read_record
 from espnet_dropdim.recipe.analysis_stage import result_file
 from espnet_dropdim.recipe.language_stages import read_losses
 from espnet_dropdim.recipe.layout import Layout
@@ -33,13 +35,16 @@ class Finished:
     @cached_property
     def statistics(self) -> Any:
         """Of each sentence of the reported set."""
-        import numpy as np
-
         folder, name = self.run.workdir / self.run.decode_folder, self.layout.reported_set
         if self.run.task.streams:
             return np.array(read_losses(folder / name))
         texts = (read_lines(folder / f"score/{name}.{kind}", max_chars=10**6) for kind in ("ref", "hyp"))
         return np.array(sentence_statistics(self.run.task.metric, *texts), np.int32)
+
+    @cached_property
+    def vocabulary(self) -> str | None:
+        """Of a language model. Perplexities over different vocabularies do not compare."""
+        return digest_files([self.run.workdir / self.run.exp / "tokens.txt"]) if self.run.task.streams else None
 
     def analysis(self, name: str, settings: Config) -> Config:
         return read_record(self.run.workdir / result_file(self.layout, name, settings))
@@ -64,10 +69,12 @@ class Result:
         values, seeds = self.values() if values is None else values, len(self.cell.runs)
         if not values:
             return self.gap
-        spread = f" ± {statistics.stdev(values):.2f}" if len(values) > 1 else ""
-        return f"{statistics.mean(values):.2f}{spread}" + (
-            f" ({len(values)} of {seeds})" if len(values) < seeds else ""
-        )
+        spread = f" ± {np.std(values, ddof=1):.2f}" if len(values) > 1 else ""
+        return f"{np.mean(values):.2f}{spread}" + (f" ({len(values)} of {seeds})" if len(values) < seeds else "")
+
+
+def comparable(results: Sequence[Result]) -> bool:
+    return len({run.vocabulary for result in results for run in result.finished.values()}) < 2
 
 
 def paired(metric: str, ours: Mapping[int, Any], baseline: Mapping[int, Any]) -> Comparison | None:
@@ -112,12 +119,14 @@ def collect(cells: Sequence[Cell], states: Mapping[Path, str]) -> list[Result]:
         pairs = [(result, results[result.cell.baseline]) for result in column if result.cell.baseline]
         comparisons = [
             paired(pair[0].cell.metric, *({seed: run.statistics for seed, run in r.finished.items()} for r in pair))
+            if comparable(pair)
+            else None
             for pair in pairs
         ]
         for (result, _), comparison in zip(pairs, corrected(comparisons), strict=True):
             result.comparison = comparison
     for sweep in sweeps(list(results.values())):
-        if all(len(result.finished) == len(result.cell.runs) for result in sweep):
+        if comparable(sweep) and all(len(result.finished) == len(result.cell.runs) for result in sweep):
             best = max if sweep[0].cell.metric == "bleu" else min
             best(sweep, key=lambda result: statistics.mean(result.values("valid"))).chosen = True
     return list(results.values())

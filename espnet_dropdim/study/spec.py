@@ -65,7 +65,7 @@ def _options(value: Any, key: str) -> Config:
     options = {name.replace("-", "_"): item for name, item in _mapping(value, key).items()}
     if fixed := [name for name in options if name in _SET_BY_THE_STUDY or name.endswith("_tag")]:
         raise UserError(f"`{key}` cannot hold {fixed[0]}: the study sets it for each run")
-    return options
+    return options | {name: "no" for name in ("src_lang", "tgt_lang") if options.get(name) is False}  # Norwegian
 
 
 def _sweep(value: Any) -> dict[str, list]:
@@ -101,7 +101,12 @@ def _analysis(value: Any) -> dict[str, Config]:
         for key, item in (settings or {}).items():
             if type(item) is not type(ANALYSES[name][key]) or not item or (isinstance(item, int) and item < 0):
                 raise UserError(f"{name}.{key} must be like {ANALYSES[name][key]}, not {item!r}")
-    return {name: ANALYSES[name] | (settings or {}) for name, settings in given.items()}
+    chosen = {name: ANALYSES[name] | (settings or {}) for name, settings in given.items()}
+    if noise := chosen.get("test_noise"):
+        check_names(noise["kinds"], ["bernoulli", "dropdim_random", "gaussian", "variational"], "test_noise kind")
+        if not all(isinstance(rate, int | float) and 0 <= rate < 1 for rate in noise["rates"]):
+            raise UserError(f"test_noise.rates must be numbers in [0, 1), not {noise['rates']}")
+    return chosen
 
 
 def _read(path: Path, seen: tuple[Path, ...] = ()) -> Config:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from espnet_dropdim.scoring.significance import Comparison
-from espnet_dropdim.study.results import METRICS, Result, by, sweeps
+from espnet_dropdim.study.results import METRICS, Result, by, comparable, sweeps
 
 COMPARISON = ["difference", "95% interval", "p"]
 
@@ -34,6 +34,13 @@ def comparison_cells(comparison: Comparison | None) -> list[str]:
     return [f"{difference:+.2f}", interval, tested]
 
 
+def _against_baseline(result: Result) -> list[str]:
+    """A difference is over the seeds that both have finished, so it says where those are not all."""
+    difference, *rest = comparison_cells(result.comparison)
+    seeds = result.comparison.seeds if result.comparison else len(result.cell.runs)
+    return [difference + f" ({seeds} of {len(result.cell.runs)})" * (seeds < len(result.cell.runs)), *rest]
+
+
 def _star(result: Result) -> str:
     return " *" if result.comparison and result.comparison.p is not None and result.comparison.p < 0.05 else ""
 
@@ -59,6 +66,10 @@ def overview(results: Sequence[Result], title: str) -> Table:
         notes.append(
             "Each column headed paper's is the paper's own figure for the column to its left, not measured here."
         )
+    if not all(map(comparable, columns.values())):
+        notes.append(
+            "Some models have different vocabularies, so their perplexities do not compare and are not tested."
+        )
     if missing := sum(len(result.cell.runs) - len(result.finished) for result in results):
         notes.append(f"Unfinished: {missing} of {seeds * len(results)} runs are missing or failed.")
     return Table(title, header, rows, 2, notes)
@@ -71,7 +82,7 @@ def details(results: Sequence[Result]) -> list[Table]:
         rows = [
             [
                 *(result.cell.group, result.cell.row, result.cell.baseline.row if result.cell.baseline else ""),
-                *(result.shown(result.values("valid")), result.shown(), *comparison_cells(result.comparison)),
+                *(result.shown(result.values("valid")), result.shown(), *_against_baseline(result)),
                 result.cell.paper or "",
             ]
             for result in own
@@ -96,7 +107,7 @@ def choices(results: Sequence[Result]) -> list[Table]:
     rows = [
         [
             *(result.cell.column, result.cell.group, result.cell.row),
-            *(result.shown(result.values("valid")), result.shown(), *comparison_cells(result.comparison)),
+            *(result.shown(result.values("valid")), result.shown(), *_against_baseline(result)),
         ]
         for sweep in sweeps(results)
         for result in sweep

@@ -44,6 +44,7 @@ def resumable_state(args: argparse.Namespace, data: dict[str, str]) -> Any:
     check_format(state, path)
     settings = {key: value for key, value in state["settings"].items() if key not in FREE_ON_RESUME}
     changed = differences(settings, fixed_settings(args))
+    changed = {key: pair for key, pair in changed.items() if not key.startswith("model_conf.report_")}
     if state["reporter"]["epoch"] > args.max_epoch:
         changed["max_epoch"] = (f"{state['reporter']['epoch']} done", args.max_epoch)
     lines = [f"{key}: {old!s:.60} -> {new!s:.60}" for key, (old, new) in changed.items()]
@@ -56,12 +57,11 @@ def resumable_state(args: argparse.Namespace, data: dict[str, str]) -> Any:
     return state
 
 
-def copy_checkpoint(source: Path, folder: Path) -> None:
-    """Into another experiment, which has its own copies of the vocabulary and the statistics that it names."""
+def moved_checkpoint(source: Path, folder: Path) -> Any:
+    """As it would be in another experiment, which has its own copies of the vocabulary and statistics that it names."""
     state = load_tensors(source / "checkpoint.pth")
     old, new = (json.dumps(f"{path}/")[:-1] for path in (source, folder))
-    state |= {key: json.loads(json.dumps(state.get(key, {})).replace(old, new)) for key in ("settings", "data")}
-    save(state, folder / "checkpoint.pth")
+    return state | {key: json.loads(json.dumps(state.get(key, {})).replace(old, new)) for key in ("settings", "data")}
 
 
 def ranked_epochs(reporter: Any, phase: str, key: str, mode: str) -> list[int]:

@@ -8,6 +8,8 @@ from espnet2.iterators.sequence_iter_factory import RawSampler, SequenceIterFact
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.training.ranks import Place
 
+_MAY_SAMPLE = ("tokenizer_encode_conf", "src_tokenizer_encode_conf", "preprocessor_conf")
+
 
 class Filler(str):
     """The id of an utterance that a rank computes only to keep in step, where a batch has too few for all."""
@@ -35,6 +37,6 @@ def adapt(factory: Any, args: argparse.Namespace, place: Place) -> Any:
     if place.world > 1:
         factory.sampler = RawSampler([b[place.rank :: place.world] or [Filler(b[0])] for b in factory.sampler])
     only_text = all(kind == "text" for *_, kind in args.train_data_path_and_name_and_type)
-    if only_text and not any(getattr(args, name, None) for name in ("tokenizer_encode_conf", "preprocessor_conf")):
+    if only_text and not any(getattr(args, name, None) for name in _MAY_SAMPLE):
         factory.dataset, factory.num_workers = _Remembered(factory.dataset), 0
     return factory

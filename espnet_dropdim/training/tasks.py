@@ -50,8 +50,8 @@ class _WithOurTrainer:
             options = inspect.signature(cls.stock_model).parameters
             check_names(args.model_conf, options, "model_conf key")
             # These compare subwords as if they were words, under teacher forcing, and need more packages.
-            ranked = " ".join(key for _, key, _ in [*args.best_model_criterion, args.early_stopping_criterion])
-            off = [name for name in options if name.startswith("report_") and name[7:] not in ranked]
+            ranked = {key[:3] for _, key, _ in [*args.best_model_criterion, args.early_stopping_criterion]}
+            off = [name for name in options if name.startswith("report_") and name[7:10] not in ranked]
             args.model_conf = dict.fromkeys(off, False) | args.model_conf
         for side in ("encoder", "decoder"):
             noises = {"after_residual", "in_attention"} & set(getattr(args, f"{side}_conf", ()))
@@ -146,6 +146,7 @@ def _train_as(task: str, args: argparse.Namespace, place: Place) -> None:
     with nullcontext() if place.rank else lock, joined(args, place), tempfile.TemporaryDirectory() as scratch:
         # ESPnet would overwrite config.yaml in place, in every rank, before the trainer could refuse to resume.
         told = ALONE | {"ngpu": min(args.ngpu, 1), "output_dir": scratch}
+        told |= {} if args.ngpu else {"cudnn_enabled": False}  # asking cuDNN's version fails on a card that it lacks
         withheld = {name: getattr(args, name) for name in told}
         with advice_on_memory(advice):
             TRAINING_TASKS[task].main(argparse.Namespace(**vars(args) | told, withheld=withheld))

@@ -184,6 +184,8 @@ class Trainer:
         self.horizon = state["horizon"]
         self.reporter.load_state_dict(state["reporter"])
         load_state(loop.model, state["model"], self.folder / "checkpoint.pth")
+        for saved, group in zip(state["optimizers"][0]["param_groups"], loop.optimizer.param_groups, strict=True):
+            saved |= {kernel: group[kernel] for kernel in ("fused", "foreach") if kernel in group}  # as it was built
         loop.optimizer.load_state_dict(state["optimizers"][0])
         if loop.scheduler is not None:
             loop.scheduler.load_state_dict(state["schedulers"][0])
