@@ -1,0 +1,81 @@
+"""The manual's commands, YAML, Python and links. Commands that would train are planned, and the others run."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import write, write_audio
+
+from espnet_dropdim.cli import _attach_flags, build_parser
+from espnet_dropdim.config import SHARE, merge, read_yaml
+from espnet_dropdim.recipe.plan import plan
+from espnet_dropdim.training.tasks import check_config
+
+PAGES = [SHARE / "README.md", *sorted(SHARE.glob("docs/*.md"))]
+
+
+def blocks(language):
+    return [block for page in PAGES for block in re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())]
+
+
+def commands():
+    for line in (line for block in blocks("bash") for line in block.splitlines() if "[--" not in line):
+        program, *words = shlex.split(line.removeprefix("DROPDIM_GPU=v100 "), comments=True)
+        if program.startswith("egs2/"):
+            yield ["run", program.removeprefix("egs2/").removesuffix("/run.sh"), *words]
+        elif program in ("./run.sh", "espnet-dropdim") and words[:1] not in ([], ["test"]):
+            yield words
+
+
+@pytest.fixture
+def demo_folder(trained, tmp_path, monkeypatch):
+    """What a reader has after the demo, and some inputs."""
+    monkeypatch.chdir(tmp_path)
+    for task in ("mt", "st"):
+        shutil.copytree(trained / f"exp/{task}_t", f"work/demo/exp/{task}_base_seed1")
+    write(tmp_path / "sentences.txt", ["The cat sees two hats."])
+    for name in ("talk.flac", "question.wav"):
+        write_audio(tmp_path / name)
+
+
+@pytest.mark.parametrize("words", commands(), ids=" ".join)
+def test_each_command(words, cli, demo_folder):
+    args = build_parser().parse_args(_attach_flags(words))
+    if words[0] == "run":
+        assert plan(args.recipe, args).config
+    elif words[0] == "study":
+        assert cli(*words, *([] if args.dry_run or args.status or args.report else ["--dry_run"]))
+    elif words[0] == "doctor":
+        assert "does not exist" in cli(*words, fails=True)
+    else:
+        assert cli(*words)
+
+
+@pytest.mark.parametrize("block", blocks("yaml"), ids=lambda block: block.split("\n")[0])
+def test_each_yaml_example(block, cli, tmp_path):
+    settings = yaml.safe_load(block)
+    if "recipes" in settings:
+        assert cli("study", write(tmp_path / "study.yaml", [block]), "--dry_run")
+    else:
+        task, base = ("lm", {}) if "lm" in settings else ("asr", {"input_size": 80, "decoder": "transformer"})
+        check_config(task, merge(base, read_yaml(write(tmp_path / "config.yaml", [block]))))
+
+
+@pytest.mark.parametrize("block", blocks("python"), ids=lambda block: block.split("\n")[0])
+def test_each_python_example(block, demo_folder, capsys):
+    exec(block, names := {})
+    assert capsys.readouterr().out or names["h"].shape == (8, 100, 256)
+
+
+def test_each_link_leads_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            titles = re.findall(r"(?m)^#+ (.*)", Path(target).read_text())
+            assert anchor in ["", *(re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles)], (
+                page,
+                anchor,
+            )
