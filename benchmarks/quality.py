@@ -61,13 +61,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--multi30k", type=Path, help="the corpus; by default it is downloaded")
     parser.add_argument("--precisions", nargs="+", default=["auto"])
-    for name, default in {"ngpu": 0, "seeds": 3, "pairs": 8000, "epochs": 8}.items():
+    for name, default in {"ngpu": 0, "first_seed": 1, "seeds": 3, "pairs": 8000, "epochs": 8}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
     results: dict[str | None, list] = {precision: [] for precision in [None, *args.precisions]}
     with tempfile.TemporaryDirectory() as scratch:
         work = multi30k(Path(scratch), args.multi30k, 2000)
-        for seed in range(1, args.seeds + 1):
+        for seed in range(args.first_seed, args.first_seed + args.seeds):
             config = write_config(work, args, seed)
             for precision, rows in results.items():
                 rows.append(measure(work, config, work.folder / f"{precision}{seed}", precision, args.ngpu))

@@ -20,7 +20,7 @@ SHARE = _PACKAGE / "share" if (_PACKAGE / "share").is_dir() else _PACKAGE.parent
 """The folder that holds conf/ and egs2/: inside the package when installed, else the checkout."""
 
 
-class _Loader(yaml.CSafeLoader):
+class _Loader(yaml.SafeLoader):
     """Reads `1e-3` as a number, and refuses a repeated key, whose first value would be lost."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
@@ -55,8 +55,8 @@ def _parse(text: str, where: object) -> Any:
 
 
 def read_yaml(path: Path) -> Config:
-    # YAML would end a line, and so a comment, at each of these characters.
-    lines = (re.sub("[\r\x85\u2028\u2029]", " ", line) for line in read_lines(path))
+    # YAML would end a line, and so a comment, at some of these characters. A no-break space comes with pasted text.
+    lines = (re.sub("[\r\x85\xa0\u2028\u2029]", " ", line) for line in read_lines(path))
     config = _parse("\n".join(lines), path)
     if not isinstance(config, dict):
         raise UserError(f"{path}: expected `key: value` lines")

@@ -1,6 +1,7 @@
 """Errors that a user can put right. They are printed without a traceback."""
 
 import difflib
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -54,6 +55,9 @@ def exit_on_error() -> Iterator[None]:
     """Wrap an entry point: a user's mistake or a file error ends in one message and status 1."""
     try:
         yield
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        raise SystemExit(141) from None
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(1) from None

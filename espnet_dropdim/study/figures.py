@@ -33,7 +33,10 @@ def differences(results: Sequence[Result]) -> list[Plot]:
     ]
     grid[0, 0].set(yticks=range(len(rows)), yticklabels=labels, ylim=(len(rows) - 0.4, -0.6))
     against = baselines.pop() if len(baselines) == 1 else "its baseline"
-    caption = f"Each row's difference from {against}, with its 95% interval. A filled dot has a corrected p under 0.05."
+    caption = f"Each row's difference from {against}, with its 95% interval."
+    values = [result.comparison.p for result in compared if result.comparison]
+    caption += " A filled dot has a corrected p under 0.05." * any(p is not None for p in values)
+    caption += " With one seed it counts the sentences alone, and is too narrow." * (None in values)
     return [Plot("differences", caption, figure)]
 
 
@@ -94,7 +97,9 @@ def condition_sweep(results: Sequence[Result]) -> list[Plot]:
             points = sorted((values.index(result.cell.condition[key]), result.values()) for result in line)
             over_seeds(axes, points, row, **look(number))
         hours = [key == "train_share" and _hours([r for r in own if r.cell.condition[key] == v]) for v in values]
-        ticks = [f"{h:.3g}" for h in hours] if all(hours) else [show(value) for value in values]
+        ticks = (
+            [f"{h:.0f}" if h >= 9.5 else f"{h:.2g}" for h in hours] if all(hours) else [show(value) for value in values]
+        )
         axes.set(title=heading(*names), xlabel="hours of training speech" if all(hours) else key)
         axes.set(xticks=range(len(values)), xticklabels=ticks, ylabel=METRICS[own[0].cell.metric])
     shared_legend(figure)
