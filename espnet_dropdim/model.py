@@ -19,6 +19,8 @@ from espnet_dropdim.stored import read_model_config
 from espnet_dropdim.tasks import Task
 from espnet_dropdim.weights import load_strictly
 
+CPU_POSITIONS = 2000  # encoded at once. More gain nothing on a CPU, and the subsampling would work on padding
+
 
 def load_network(espnet_task: Any, config: Path, weights: Path) -> tuple[Any, argparse.Namespace]:
     """The network in eval mode, and its training settings. Every weight must be in the file."""
@@ -85,9 +87,11 @@ class Model:
     @torch.no_grad()
     def encode(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The encoder's output (time, dim) for each input, the same whatever else is in the batch."""
-        if len(inputs) > 1 and not self._ignores_padding:
-            return [self.encode([x])[0] for x in inputs]
-        device = self.device
+        device, longest = self.device, max(1, *map(len, inputs))
+        size = max(1, CPU_POSITIONS // longest) if device.type == "cpu" else len(inputs)
+        size = size if self._ignores_padding else 1
+        if len(inputs) > size:
+            return [x for start in range(0, len(inputs), size) for x in self.encode(inputs[start : start + size])]
         inputs = [self._widened(x) for x in inputs]
         padded = pad_sequence(inputs, batch_first=True, padding_value=0 if self.task.speech else -1)  # a copy
         output, lengths = self.network.encode(padded.to(device), torch.tensor([len(x) for x in inputs], device=device))

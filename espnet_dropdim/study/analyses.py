@@ -65,7 +65,7 @@ def learnt_rates(results: Sequence[Result]) -> Parts:
             found.append((result, rates))
     if not found:
         return []
-    columns = min(len(found), 3)
+    columns = min(len(found), 3 if len(found) % 4 else 4)
     figure, grid = panels(-(-len(found) // columns), columns, 1.7, sharey=True)
     names = list(dict.fromkeys(key for _, rates in found for key in rates))
     for axes, (result, rates) in zip(grid.flat, found, strict=False):

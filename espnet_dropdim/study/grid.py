@@ -188,7 +188,8 @@ def expand(spec: Spec, workdir: Path, recipes: Sequence[str], corpora: Sequence[
             extras = [show_setting(k, v) for k, v in varied.items() if entry.label or k not in ("value", "site")]
             row = ", ".join([row, *extras])
             side_by_side = {key: value for key, value in condition.items() if key == spec.columns}
-            column = " ".join([recipe, *(show_setting(*item) for item in (own | side_by_side).items())])
+            beside = ", ".join(show_setting(*item) for item in (own | side_by_side).items())
+            column = recipe + f" ({beside})" * bool(beside)
             paper = _paper(spec, runs[0], [*map(show, condition.values()), row])
             within = {key: value for key, value in condition.items() if key != spec.columns}
             cells.append(Cell(column, within, row, entry, swept, runs, paper))
