@@ -7,9 +7,17 @@ from hypothesis import settings
 from tiny_task import tiny_task
 
 from espnet_dropdim.cli import main
+from espnet_dropdim.progress import log
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_stale_console():
+    """The command's log handler holds a stream that pytest closes after each test."""
+    yield
+    log.handlers.clear()
 
 
 @pytest.fixture

@@ -3,8 +3,10 @@
 import multiprocessing
 import os
 import random
+import resource
 import signal
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
@@ -13,18 +15,31 @@ from espnet_dropdim.cli import main as cli
 from espnet_dropdim.training.tasks import train
 
 
-def _work(words):
+def _context():
+    """ESPnet is imported only once."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["espnet_dropdim.training.tasks", "espnet_dropdim.decoding.inference"])
+    return context
+
+
+def _work(words, room=None):
     torch.set_num_threads(1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     os.dup2(1, 2)
+    if room:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
     return cli(words) if words[0] == "run" else train(words[0], words[1:])
 
 
+def with_room_for(room, words):
+    """A limit on the size of a file stands in for a full disk."""
+    with ProcessPoolExecutor(1, _context()) as pool:
+        pool.submit(_work, words, room).result()
+
+
 def start(words):
-    """`words` are a task and its drop-in's flags, or the command line of `run`. ESPnet is imported only once."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["espnet_dropdim.training.tasks", "espnet_dropdim.decoding.inference"])
-    process = context.Process(target=_work, args=(words,))
+    """`words` are a task and its drop-in's flags, or the command line of `run`."""
+    process = _context().Process(target=_work, args=(words,))
     process.start()
     return process
 

@@ -41,7 +41,7 @@ def demo_folder(trained, tmp_path, monkeypatch):
         write_audio(tmp_path / name)
 
 
-@pytest.mark.parametrize("words", commands(), ids=" ".join)
+@pytest.mark.parametrize("words", list(commands()), ids=" ".join)
 def test_each_command(words, cli, demo_folder):
     args = build_parser().parse_args(_attach_flags(words))
     if words[0] == "run":

@@ -2,9 +2,7 @@
 
 import json
 import os
-import resource
 import shutil
-import signal
 import subprocess
 from pathlib import Path
 
@@ -12,7 +10,7 @@ import kaldiio
 import pytest
 import torch
 from helpers import write
-from killing import finish, survive
+from killing import finish, survive, with_room_for
 from tiny_task import NOISE, history, weights
 
 from espnet_dropdim.errors import UserError
@@ -36,20 +34,14 @@ def test_a_killed_run_ends_on_the_same_weights(flags):
 
 @pytest.mark.parametrize("room", [100, 20_000, 50_000])
 def test_a_full_disk_names_the_file_and_loses_nothing(room, flags):
-    """A limit on the size of a file stands in for the disk. The config, an epoch or the checkpoint reaches it."""
-    train("mt", flags("mt", "calm"))
-    train("mt", flags("mt", "exp", "--max_epoch", "1"))
-    config, limits = Path("exp/config.yaml").read_text(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
-    try:
-        with pytest.raises(OSError, match="too large" + (".*exp/.*pth" if room > 100 else "")):
-            train("mt", flags("mt", "exp"))
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
+    """There is no room for the config, for an epoch's weights, or for the checkpoint."""
+    finish(["mt", *flags("mt", "calm")])
+    finish(["mt", *flags("mt", "exp", "--max_epoch", "1")])
+    config = Path("exp/config.yaml").read_text()
+    with pytest.raises(OSError, match="too large" + (".*exp/.*pth" if room > 100 else "")):
+        with_room_for(room, ["mt", *flags("mt", "exp")])
     assert len(Path("exp/config.yaml").read_text()) == len(config) and list(history()) == [1]
-    train("mt", flags("mt", "exp"))
+    finish(["mt", *flags("mt", "exp")])
     torch.testing.assert_close(weights("exp/valid.acc.ave.pth"), weights("calm/valid.acc.ave.pth"), rtol=0, atol=0)
 
 
