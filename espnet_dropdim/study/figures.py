@@ -72,12 +72,12 @@ def method_sweeps(results: Sequence[Result]) -> list[Plot]:
     return [Plot("sweep", f"The swept values, at equal steps. {SPREAD}", figure)]
 
 
-def _hours(results: Sequence[Result]) -> float | None:
-    """Of the speech that these runs train on, before speed perturbation."""
+def _hours(results: Sequence[Result]) -> float:
+    """Of the speech that these runs train on, before speed perturbation; 0 without any."""
     for run in (run for result in results for run in result.finished.values()):
         if (path := run.run.workdir / "data" / run.layout.base_set / "segments").exists():
             return sum(float(row.split()[2]) - float(row.split()[1]) for row in read_table(path).values()) / 3600
-    return None
+    return 0.0
 
 
 def condition_sweep(results: Sequence[Result]) -> list[Plot]:

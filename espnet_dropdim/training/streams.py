@@ -39,7 +39,7 @@ class StreamFactory(AbsIterFactory):
             raise UserError(f"a batch of {options.batch_size} streams cannot be shared by {place.world} ranks")
         stream, _ = read_stream(options.data_path_and_name_and_type, options.preprocess_fn, len(args.token_list) - 1)
         inputs, targets = (x[place.rank :: place.world].split(args.window, 1) for x in cut(stream, options.batch_size))
-        self.batches: list[tuple[list[str], dict]] = [
+        self.batches: list[Any] = [
             ([], {"inputs": x, "targets": y, "first": number == 0})
             for number, (x, y) in enumerate(zip(inputs, targets, strict=True))
         ][: options.num_batches]
