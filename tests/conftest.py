@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ from espnet_dropdim.progress import log
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+if not os.environ.get("DROPDIM_TEST_SLURM"):
+    os.environ["SLURM_CONF"] = os.devnull  # so that no test reaches a real cluster
 
 
 @pytest.fixture(autouse=True)

@@ -98,7 +98,7 @@ def test_schedule_scales_the_rate(schedule, quarter):
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ({"type": "dropdim_spam", "max_span": 3}, "did you mean 'dropdim_span'.*bernoulli, dropdim_random"),
+        ({"type": "dropdim_spam", "max_span": 3}, "did you mean 'dropdim_span'.*bernoulli, concrete"),
         ({"type": "drophead"}, "unknown type 'drophead'"),
         ({"type": "dropdim_span", "rate": 0.1}, "key 'rate'.*max_span, schedule"),
         ({"type": "dropdim_random"}, "needs the key 'rate'"),
@@ -118,7 +118,7 @@ def test_bad_settings_are_refused_with_the_legal_values(spec, message):
 
 def test_the_modules_import_torch_alone_and_the_command_not_even_that():
     code = (
-        "import sys, espnet_dropdim.cli, espnet_dropdim.study.launch; assert 'torch' not in sys.modules;"
+        "import sys, espnet_dropdim.cli, espnet_dropdim.study.command, espnet_dropdim.infer; assert 'torch' not in sys.modules;"
         "from espnet_dropdim import DropDimSpan; print(sorted({'torch', 'espnet2'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['torch']\n"
