@@ -4,6 +4,7 @@ import statistics
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 
 import torch
 from workloads import Workload
@@ -19,7 +20,7 @@ from espnet2.train.dataset import ESPnetDataset
 PRODUCTS = ("mm", "addmm", "bmm", "mkldnn_convolution", "convolution_backward", "_linear_pointwise")
 
 
-def _stepper(work: Workload, size: int, method: str, ngpu: int):
+def _stepper(work: Workload, size: int, method: str, ngpu: int) -> Callable[[], float]:
     task = TRAINING_TASKS[work.task]
     args = parse_args(task.get_parser(), ["--output_dir", tempfile.gettempdir()], work.config(size, 1, method))
     model = task.build_model(args).to(prepare_device(ngpu))
