@@ -111,7 +111,7 @@ class Bernoulli(RateNoise):
         rate = self.rate * self.strength
         if rate == 0:
             return x
-        if not x.is_cpu:
+        if not x.is_cpu or torch.compiler.is_compiling():
             return torch.nn.functional.dropout(x, rate)
         dropped, scale = draw_dropped(x, rate)
         return (x * torch.rsub(dropped.to(torch.promote_types(x.dtype, torch.float32)), scale, alpha=scale)).to(x.dtype)
