@@ -44,7 +44,7 @@ def _stock_config(stored: Stored, folder: Path) -> Config:
 
 def _stock_inference(inference: Config) -> Config:
     """ESPnet has no margin, and detects the end only at ratio 0, where the cap is that of ratio 1."""
-    ours = ("maxlen_margin", "end_detect", "precision", "num_shards", "batch_size", "lm_file", "lm_train_config")
+    ours = ("maxlen_margin", "end_detect", "precision", "num_shards", "batch_size")
     stock = {key: value for key, value in inference.items() if key not in ours}
     return stock | ({"maxlenratio": 0.0} if inference.get("end_detect") and stock.get("maxlenratio") == 1 else {})
 

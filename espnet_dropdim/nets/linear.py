@@ -63,9 +63,10 @@ class Int8Linear(nn.Module):
         weight = linear.weight.detach().float()
         self.scales = weight.abs().amax(1).clamp_(min=1e-12) / levels
         self.zero_points = torch.zeros(len(weight), dtype=torch.long)
-        self.packed = torch.ops.onednn.qlinear_prepack((weight / self.scales.unsqueeze(1)).round().to(torch.int8), None)
+        rounded = (weight / self.scales.unsqueeze(1)).round()
+        self.packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), None)
         self.bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.detach().float()
-        self.sums = (weight / self.scales.unsqueeze(1)).round().sum(1) * self.scales
+        self.sums = rounded.sum(1) * self.scales
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.size(-1))
