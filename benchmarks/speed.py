@@ -25,6 +25,7 @@ from tabulate import tabulate
 from workloads import Workload, multi30k, speech
 
 from espnet_dropdim.config import merge, read_yaml
+from espnet_dropdim.export import OUR_KEYS
 from espnet_dropdim.files import read_table
 from espnet_dropdim.nets.encoder import TransformerEncoder
 from espnet_dropdim.precision import choose_precision
@@ -100,7 +101,7 @@ def model_for(work: Workload, trained: Path | None, ngpu: int) -> Path:
     folder, config = work.folder / "trained", read_yaml(trained / "config.yaml")
     folder.mkdir(exist_ok=True)
     for side in ("encoder", "decoder"):
-        options = {k: v for k, v in config[f"{side}_conf"].items() if k not in ("after_residual", "in_attention")}
+        options = {k: v for k, v in config[f"{side}_conf"].items() if k not in OUR_KEYS}
         config |= {side: "transformer", f"{side}_conf": options}
     config |= {"bpemodel": str(folder / "bpe.model"), "src_bpemodel": str(folder / "bpe.model")}
     (folder / "config.yaml").write_text(yaml.safe_dump(config))

@@ -1,6 +1,6 @@
 # The rows of the papers' tables, as overlays on a task's config. `all` applies to ASR, MT and ST, and a task's own
 # entry on top of it. `noise` goes to each site: the encoder and the decoder, or a language model's three.
-# NAME=VALUE replaces the first number in a row.
+# NAME=VALUE replaces the first number in a row, wherever it stands there.
 
 # The DropDim paper's Table I.
 
@@ -39,6 +39,22 @@ dropdim_span:
 
 dropdim_span_ls:
   combines: [dropdim_span, ls]
+
+# In neither paper.
+
+# The dropout that every Transformer has, on the embeddings, the feed-forward units and each sub-block's output.
+ordinary_dropout:
+  all: {noise: {dropout_rate: 0.1, positional_dropout_rate: 0.1}}
+  mt: {frontend_conf: {positional_dropout_rate: 0.1}}
+
+dropdim_input:
+  all: {noise: {block_input: {type: dropdim_random, rate: 0.1}}}
+
+dropdim_output:
+  all: {noise: {block_output: {type: dropdim_random, rate: 0.1}}}
+
+dropout_input:
+  all: {noise: {block_input: {type: bernoulli, rate: 0.1}}}
 
 # O'Neill and Bollegala's variants.
 

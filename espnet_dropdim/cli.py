@@ -98,6 +98,7 @@ def build_parser() -> argparse.ArgumentParser:
     add_machine_options(study)
     add_option(study, "workdir", type=Path, default=Path("work"), metavar="DIR", help="has a folder per corpus (work)")
     add_option(study, "seeds", type=whole_number(1), metavar="N", help="how many, in place of the study's number")
+    add_option(study, "records", type=Path, metavar="DIR", help="keeps each run's results; --report reads them too")
     instead = study.add_mutually_exclusive_group()
     add_option(instead, "dry_run", action="store_true", help="list the trainings and stop")
     add_option(instead, "status", action="store_true", help="show each job's progress and the time left, and stop")

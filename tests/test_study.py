@@ -164,6 +164,31 @@ def test_the_report_of_a_half_finished_study_keeps_names_as_text(cli, must_c, tm
     ]
 
 
+def test_records_give_the_same_report_without_the_runs(cli, must_c, tmp_path):
+    study = {"recipes": ["must_c/mt1"], "methods": ["ls", "drophead"], "seeds": 2, "analysis": ["curves"]}
+    study["options"] = {"mt_args": TINY["mt"], "inference_args": "--beam_size 2 --maxlenratio -3", "ngpu": 0}
+
+    def report(workdir, *words, fails=False, **change):
+        (tmp_path / "s.yaml").write_text(yaml.safe_dump(study | change))
+        words = [*words, "--workdir", tmp_path / workdir, "--records", tmp_path / "kept"]
+        output = cli("study", tmp_path / "s.yaml", *words, fails=fails)
+        return output if fails else (tmp_path / workdir / "reports/s/report.md").read_text()
+
+    first = report("here", "--corpus", must_c)
+    assert "missing" not in first and report("elsewhere", "--report") == first
+    report("here", "--corpus", must_c, analysis=None)  # the curves stay in the records
+    assert report("elsewhere", "--report") == first
+
+    respelt = [{"method": "base", "label": "ls", "model_conf.lsm_weight": 0.1}, "drophead"]
+    assert report("elsewhere", "--report", methods=respelt) == first
+    assert "2 of 4 runs are missing" in report("elsewhere", "--report", methods=["ls", "drophead=0.2"])
+    assert "4 of 4 runs are missing" in report("third", "--report", analysis=["attention"])
+
+    damaged = next(tmp_path.glob("kept/must_c/*"))
+    damaged.write_bytes(damaged.read_bytes()[:99])
+    assert f"{damaged} is damaged" in report("elsewhere", "--report", fails=True)
+
+
 def test_a_language_model_study_reports_its_losses_by_step_and_its_learnt_rates(cli, tmp_path):
     study = {"extends": "lm_compounding", "methods": ["standard", "concrete"], "sweep": {"lm_conf.cell": ["gru"]}}
     (tmp_path / "s.yaml").write_text(yaml.safe_dump(study))

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from espnet_dropdim.nets.cache import Cache
 from espnet_dropdim.nets.layers import DecoderLayer
 from espnet_dropdim.nets.linear import adopt_linear_layers
-from espnet_dropdim.nets.options import stock_options
+from espnet_dropdim.nets.options import layer_noises, stock_options
 from espnet_dropdim.nets.packing import Packing
 
 
@@ -20,20 +20,13 @@ def _real_rows(x: Tensor, lengths: Tensor) -> Packing:
 
 
 class DropDimTransformerDecoder(TransformerDecoder):
-    """ESPnet's Transformer decoder and all its options, plus `after_residual` and `in_attention`."""
+    """ESPnet's Transformer decoder and all its options, plus a noise for each of `SITES`."""
 
-    def __init__(
-        self,
-        vocab_size: int,
-        encoder_output_size: int,
-        after_residual: Any = None,
-        in_attention: Any = None,
-        **options: Any,
-    ) -> None:
-        options = stock_options(TransformerDecoder, options, "decoder_conf", encoder_output_size)
-        super().__init__(vocab_size, encoder_output_size, **options)
-        for index, stock in enumerate(self.decoders):
-            self.decoders[index] = DecoderLayer(stock, after_residual, in_attention)
+    def __init__(self, vocab_size: int, encoder_output_size: int, **options: Any) -> None:
+        stock = stock_options(TransformerDecoder, options, "decoder_conf", encoder_output_size)
+        super().__init__(vocab_size, encoder_output_size, **stock)
+        for index, layer in enumerate(self.decoders):
+            self.decoders[index] = DecoderLayer(layer, layer_noises(options, index + 1))
         adopt_linear_layers(self)
 
     def _logits(self, x: Tensor) -> Tensor:

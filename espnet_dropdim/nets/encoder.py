@@ -8,7 +8,7 @@ from torch import Tensor
 from espnet_dropdim import compat
 from espnet_dropdim.nets.layers import EncoderLayer
 from espnet_dropdim.nets.linear import adopt_linear_layers
-from espnet_dropdim.nets.options import stock_options
+from espnet_dropdim.nets.options import layer_noises, stock_options
 from espnet_dropdim.nets.packing import Packing
 
 
@@ -22,13 +22,13 @@ def _pad(layer: Any, inputs: Any, outputs: tuple[Tensor, Packing]) -> tuple[Tens
 
 
 class DropDimTransformerEncoder(TransformerEncoder):
-    """ESPnet's Transformer encoder and all its options, plus `after_residual` and `in_attention`."""
+    """ESPnet's Transformer encoder and all its options, plus a noise for each of `SITES`."""
 
-    def __init__(self, input_size: int, after_residual: Any = None, in_attention: Any = None, **options: Any) -> None:
+    def __init__(self, input_size: int, **options: Any) -> None:
         width = options.get("output_size", 256)
         super().__init__(input_size, **stock_options(TransformerEncoder, options, "encoder_conf", width))
         for index, stock in enumerate(self.encoders):
-            self.encoders[index] = EncoderLayer(stock, after_residual, in_attention)
+            self.encoders[index] = EncoderLayer(stock, layer_noises(options, index + 1))
         adopt_linear_layers(self)
         compat.use_exact_subsampled_lengths(self.embed)
         # Convolutions over time inside the layers or the positions would carry padding into real frames.

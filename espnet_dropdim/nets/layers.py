@@ -4,7 +4,7 @@ The sums sit inside `forward` in ESPnet's layers, so these take over a stock lay
 the same names, and are called the same way.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from espnet_dropdim.dropout import ATTENTION_KINDS, KINDS, AttentionNoise, Berno
 from espnet_dropdim.dropout.kinds import draw_dropped
 from espnet_dropdim.nets.attention import Attention, KeysValues
 from espnet_dropdim.nets.cache import Cache
+from espnet_dropdim.nets.options import VECTOR_SITES
 from espnet_dropdim.nets.packing import PADDED, Packing
 
 
@@ -36,12 +37,16 @@ class FeedForward(nn.Module):
 
 
 class _Layer(nn.Module):
-    def __init__(self, stock: Any, after_residual: Any, in_attention: Any) -> None:
+    block_input: nn.Module
+    block_output: nn.Module
+    after_residual: nn.Module
+
+    def __init__(self, stock: Any, noises: Mapping[str, Any]) -> None:
         super().__init__()
         self.normalize_before: bool = stock.normalize_before
         self.attention_noise = AttentionNoise()
-        if in_attention is not None:
-            self.attention_noise = build_noise(in_attention, ATTENTION_KINDS, "in_attention", stock.size)
+        if "in_attention" in noises:
+            self.attention_noise = build_noise(noises["in_attention"], ATTENTION_KINDS, "in_attention", stock.size)
         for name, child in stock.named_children():  # in stock order, so that one seed gives the same weights
             self.add_module(name, Attention(child, self.attention_noise) if name.endswith("_attn") else child)
         self.dropout = Bernoulli(stock.dropout.p)
@@ -49,17 +54,18 @@ class _Layer(nn.Module):
             self.feed_forward: nn.Module = FeedForward(stock.feed_forward)
         else:
             stock.feed_forward.dropout = self.dropout
-        self.after_residual: nn.Module = nn.Identity()
-        if after_residual is not None:
-            self.after_residual = build_noise(after_residual, KINDS, "after_residual", stock.size)
+        for site in VECTOR_SITES:
+            self.add_module(
+                site, build_noise(noises[site], KINDS, site, stock.size) if site in noises else nn.Identity()
+            )
 
     def residual(
         self, x: Tensor, packing: Packing, norm: Any, block: Callable[[Tensor], Tensor], concat: Any = None
     ) -> Tensor:
         """One sub-block. `concat` is the linear layer of ESPnet's `concat_after`."""
         x = x.to(norm.weight.dtype)  # under autocast the stream stays float32: DropDim's scales compound on it
-        inputs = norm(x) if self.normalize_before else x
-        outputs = block(inputs).to(x.dtype)
+        inputs = packing.add_noise(self.block_input, norm(x) if self.normalize_before else x)
+        outputs = packing.add_noise(self.block_output, block(inputs).to(x.dtype))
         sub_block = self.dropout(outputs) if concat is None else concat(torch.cat([inputs, outputs], -1))
         h = packing.add_noise(self.after_residual, x + sub_block)  # Equation 1
         return h if self.normalize_before else norm(h)

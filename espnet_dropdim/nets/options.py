@@ -7,11 +7,25 @@ from typing import Any
 from espnet_dropdim.dropout.base import checked_count, checked_rate
 from espnet_dropdim.errors import UserError, check_names
 
+VECTOR_SITES = ("block_input", "block_output", "after_residual")
+SITES = (*VECTOR_SITES, "in_attention")
+
+
+def layer_noises(options: Mapping[str, Any], number: int) -> dict[str, Any]:
+    """By site, the noises of this layer, counted from 1. A noise with `layers` acts in those alone."""
+    noises = {}
+    for site in SITES:
+        if isinstance(spec := options.get(site), Mapping) and "layers" in spec:
+            spec = {key: value for key, value in spec.items() if key != "layers"} if number in spec["layers"] else None
+        if spec is not None:
+            noises[site] = spec
+    return noises
+
 
 def stock_options(stock: type, options: Mapping[str, Any], section: str, width: int) -> dict[str, Any]:
     """The options to hand to ESPnet's class `stock`, whose vectors have the size `width`."""
     parameters = inspect.signature(stock).parameters
-    check_names(options, {*parameters, "after_residual", "in_attention", "use_sdpa"}, f"{section} key")
+    check_names(options, {*parameters, *SITES, "use_sdpa"}, f"{section} key")
     for key, value in options.items():
         if key.endswith("_rate"):
             checked_rate(value, f"{section}.{key}")
@@ -23,4 +37,4 @@ def stock_options(stock: type, options: Mapping[str, Any], section: str, width: 
     if options.get("layer_drop_rate"):
         raise UserError(f"{section}.layer_drop_rate must be 0: ESPnet's Transformer takes it but never drops a layer")
     # These two choose a kernel, and our attention always calls torch's fused one.
-    return {key: value for key, value in options.items() if key != "use_sdpa"} | {"use_flash_attn": False}
+    return {key: value for key, value in options.items() if key not in (*SITES, "use_sdpa")} | {"use_flash_attn": False}

@@ -60,13 +60,15 @@ class Method:
             if not any("noise" in part for part in parts):
                 raise UserError(f"--method {self}: {self.name} has no noise to place")
         if self.value is not None:
-            numbers = [key for key, old in flatten(parts[0]).items() if not isinstance(old, str)]
+            numbers = {key: old for key, old in flatten(parts[0]).items() if not isinstance(old, str)}
             if not numbers:
                 raise UserError(f"--method {self}: {self.name} has no value to set")
-            change: object = int(self.value) if self.value.is_integer() and "span" in numbers[0] else self.value
-            for key in reversed(numbers[0].split(".")):
-                change = {key: change}
-            parts[0] = merge(parts[0], change)  # type: ignore[arg-type]
+            first = next(iter(numbers.values()))
+            for path in [key for key, old in numbers.items() if old == first]:
+                change: object = int(self.value) if self.value.is_integer() and "span" in path else self.value
+                for key in reversed(path.split(".")):
+                    change = {key: change}
+                parts[0] = merge(parts[0], change)  # type: ignore[arg-type]
         return parts
 
 

@@ -59,7 +59,7 @@ def learnt_rates(results: Sequence[Result]) -> Parts:
     """Wherever a run has any. Each is the first finished seed's."""
     found = []
     for result in results:
-        history = next((run.record("history.json") for run in result.finished.values()), None) or {"epochs": []}
+        history = next((run.history for run in result.finished.values()), None) or {"epochs": []}
         epochs = [epoch["train"] for epoch in history["epochs"]]
         if rates := {key: [e[key] for e in epochs] for key in (epochs or [{}])[0] if key.startswith("rate_")}:
             found.append((result, rates))

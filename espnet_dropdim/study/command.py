@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.files import digest
@@ -29,7 +30,8 @@ def _listing(cells: Sequence[Cell], jobs: Sequence[Job], as_json: bool) -> str:
             "method": "+".join(part.name for part in parts),
             "seed": run.options.seed,
         }
-        rows[folder] |= {"value": parts[0].value, "site": parts[0].site or "all", "recipe": run.recipe}
+        main = next((part for part in reversed(parts) if part.has_noise), parts[0])
+        rows[folder] |= {"value": main.value, "site": main.site or "all", "recipe": run.recipe}
         rows[folder] |= {"swept": conditions.get(folder, {}), "exp": str(folder), "scored": not job.only_encoder}
     if as_json:
         return json.dumps(list(rows.values()), indent=2)
@@ -52,6 +54,23 @@ def _variant(spec: Spec, args: argparse.Namespace) -> tuple[Path, str]:
     plain = list(changed) == ["recipes"] and show(args.recipes).isidentifier()
     suffix = f"_{args.recipes[0] if plain else digest(words)[:6]}" if changed else ""
     return args.workdir / "reports" / f"{spec.name}{suffix}", words
+
+
+def _outcomes(states: dict[Job, str], folder: Path | None, fill_in: bool) -> dict[Path, Any]:
+    """Each run's record, or else its state. `folder` keeps the records, and may fill in for unfinished runs."""
+    from espnet_dropdim.study import records
+
+    outcomes: dict[Path, Any] = {}
+    for job, state in states.items():
+        run, finished = job.run, None
+        if state == "done":
+            finished = records.measure(run)
+            if folder:
+                records.keep(folder, run, finished)
+        elif folder and fill_in:
+            finished = records.load(folder, run)
+        outcomes[run.workdir / run.decode_folder] = finished or state
+    return outcomes
 
 
 def study(args: argparse.Namespace) -> None:
@@ -78,7 +97,7 @@ def study(args: argparse.Namespace) -> None:
         from espnet_dropdim.study.report import write_report
         from espnet_dropdim.study.results import collect
 
-        results = collect(cells, {job.run.workdir / job.run.decode_folder: state for job, state in found.items()})
+        results = collect(cells, _outcomes(found, args.records, args.report))
         if args.report and not any(result.finished for result in results) and _variant(spec, args)[0].exists():
             raise UserError("no run of this study has finished with these options, so its report is left as it is")
         print(f"\n{write_report(spec, results, *_variant(spec, args))}")

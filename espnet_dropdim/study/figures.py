@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Sequence
 from numbers import Real
 
-from espnet_dropdim.files import read_table
 from espnet_dropdim.study.grid import show, show_setting
 from espnet_dropdim.study.plots import COLOURS, Plot, heading, look, over_seeds, panels, shared_legend
 from espnet_dropdim.study.results import METRICS, Result, by, sweeps
@@ -73,11 +72,7 @@ def method_sweeps(results: Sequence[Result]) -> list[Plot]:
 
 
 def _hours(results: Sequence[Result]) -> float:
-    """Of the speech that these runs train on, before speed perturbation; 0 without any."""
-    for run in (run for result in results for run in result.finished.values()):
-        if (path := run.run.workdir / "data" / run.layout.base_set / "segments").exists():
-            return sum(float(row.split()[2]) - float(row.split()[1]) for row in read_table(path).values()) / 3600
-    return 0.0
+    return next((run.hours for result in results for run in result.finished.values()), 0.0)
 
 
 def condition_sweep(results: Sequence[Result]) -> list[Plot]:

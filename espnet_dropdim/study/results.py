@@ -3,54 +3,16 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from espnet_dropdim.config import Config
-from espnet_dropdim.files import digest_files, read_json, read_lines, read_record
-from espnet_dropdim.recipe.analysis_stage import result_file
-from espnet_dropdim.recipe.language_stages import read_losses
-from espnet_dropdim.recipe.layout import Layout
-from espnet_dropdim.recipe.plan import Run
-from espnet_dropdim.recipe.runner import working_in
-from espnet_dropdim.scoring.significance import Comparison, compare, holm, sentence_statistics
+from espnet_dropdim.scoring.significance import Comparison, compare, holm
 from espnet_dropdim.study.grid import Cell
+from espnet_dropdim.study.records import Finished
 
 METRICS = {"wer": "WER ↓", "bleu": "BLEU ↑", "perplexity": "perplexity ↓"}
-
-
-class Finished:
-    """A run whose every stage is up to date."""
-
-    def __init__(self, run: Run) -> None:
-        self.run, self.layout = run, Layout(run)
-        with working_in(run.workdir):
-            self.sets = [self.layout.shown(name) for name in (self.layout.scored_sets[0], self.layout.reported_set)]
-        figures = read_json(run.workdir / run.decode_folder / "score/figures.json")
-        self.valid, self.test = (figures[name][run.task.metric] for name in self.sets)
-
-    @cached_property
-    def statistics(self) -> Any:
-        """Of each sentence of the reported set."""
-        folder, name = self.run.workdir / self.run.decode_folder, self.layout.reported_set
-        if self.run.task.streams:
-            return np.array(read_losses(folder / name))
-        texts = (read_lines(folder / f"score/{name}.{kind}", max_chars=10**6) for kind in ("ref", "hyp"))
-        return np.array(sentence_statistics(self.run.task.metric, *texts), np.int32)
-
-    @cached_property
-    def vocabulary(self) -> str | None:
-        """Of a language model. Perplexities over different vocabularies do not compare."""
-        return digest_files([self.run.workdir / self.run.exp / "tokens.txt"]) if self.run.task.streams else None
-
-    def analysis(self, name: str, settings: Config) -> Config:
-        return read_record(self.run.workdir / result_file(self.layout, name, settings))
-
-    def record(self, name: str) -> Any:
-        return read_record(self.run.workdir / self.run.exp / name)
 
 
 @dataclass
@@ -74,7 +36,8 @@ class Result:
 
 
 def comparable(results: Sequence[Result]) -> bool:
-    return len({run.vocabulary for result in results for run in result.finished.values()}) < 2
+    """Whether they share their references and, for language models, their vocabulary."""
+    return len({run.basis for result in results for run in result.finished.values()}) < 2
 
 
 def paired(metric: str, ours: Mapping[int, Any], baseline: Mapping[int, Any]) -> Comparison | None:
@@ -108,13 +71,13 @@ def sweeps(results: Sequence[Result]) -> list[list[Result]]:
     return list(groups.values())
 
 
-def collect(cells: Sequence[Cell], states: Mapping[Path, str]) -> list[Result]:
-    """`states` has the state of each run's job, by the full path of its decoding folder."""
+def collect(cells: Sequence[Cell], outcomes: Mapping[Path, Finished | str]) -> list[Result]:
+    """`outcomes` has each run's record, or else the state of its job, by the full path of its decoding folder."""
     results = {}
     for cell in cells:
-        own = [(run, states[run.workdir / run.decode_folder]) for run in cell.runs]
-        done = {run.options.seed: Finished(run) for run, state in own if state == "done"}
-        results[cell] = Result(cell, done, "failed" if any(state == "failed" for _, state in own) else "missing")
+        own = {run.options.seed: outcomes[run.workdir / run.decode_folder] for run in cell.runs}
+        done = {seed: outcome for seed, outcome in own.items() if isinstance(outcome, Finished)}
+        results[cell] = Result(cell, done, "failed" if "failed" in own.values() else "missing")
     for column in by(list(results.values()), "column").values():
         pairs = [(result, results[result.cell.baseline]) for result in column if result.cell.baseline]
         comparisons = [

@@ -67,9 +67,7 @@ def overview(results: Sequence[Result], title: str) -> Table:
             "Each column headed paper's is the paper's own figure for the column to its left, not measured here."
         )
     if not all(map(comparable, columns.values())):
-        notes.append(
-            "Some models have different vocabularies, so their perplexities do not compare and are not tested."
-        )
+        notes.append("Some runs have different vocabularies or references, so they do not compare and are not tested.")
     if missing := sum(len(result.cell.runs) - len(result.finished) for result in results):
         notes.append(f"Unfinished: {missing} of {seeds * len(results)} runs are missing or failed.")
     return Table(title, header, rows, 2, notes)
@@ -121,10 +119,8 @@ def costs(results: Sequence[Result]) -> list[Table]:
     rows = []
     for name, own in by(results, "column").items():
         runs = [run for result in own for run in result.finished.values()]
-        histories = [history for run in runs if (history := run.record("history.json"))]
-        machines = [
-            start["hardware"] for run in runs for start in (run.record("provenance.json") or {}).get("starts", [])
-        ]
+        histories = [run.history for run in runs if run.history]
+        machines = [machine for run in runs for machine in run.hardware]
         if histories:
             seconds = [sum(e["train"]["time"] + e["valid"]["time"] for e in h["epochs"]) for h in histories]
             sizes = sorted({f"{history['parameters'] / 1e6:.2f} M" for history in histories})

@@ -25,6 +25,7 @@ from espnet_dropdim.errors import UserError, check_names
 from espnet_dropdim.files import locked
 from espnet_dropdim.inputs import check_data_files, parse_args
 from espnet_dropdim.nets.models import build_model
+from espnet_dropdim.nets.options import SITES
 from espnet_dropdim.nets.stream_model import StreamModel
 from espnet_dropdim.training.data import adapt
 from espnet_dropdim.training.options import check_options
@@ -54,7 +55,7 @@ class _WithOurTrainer:
             off = [name for name in options if name.startswith("report_") and name[7:10] not in ranked]
             args.model_conf = dict.fromkeys(off, False) | args.model_conf
         for side in ("encoder", "decoder"):
-            noises = {"after_residual", "in_attention"} & set(getattr(args, f"{side}_conf", ()))
+            noises = set(SITES) & set(getattr(args, f"{side}_conf", ()))
             if noises and not (name := str(getattr(args, side))).startswith("dropdim_"):
                 ours = f"dropdim_{name if name in ('conformer', 'e_branchformer') else 'transformer'}"
                 raise UserError(f"{side}_conf.{noises.pop()} needs `{side}: {ours}`, not {name}")
