@@ -20,11 +20,11 @@ def _typed(action: argparse.Action, value: Any) -> Any:
             except (ValueError, TypeError, argparse.ArgumentTypeError):
                 kind = {int: "a whole number", float: "a number"}.get(action.type, "valid")  # type: ignore[call-overload]
                 raise UserError(f"{action.dest}: {item!r} is not {kind}") from None
-        if action.choices is not None and item not in action.choices:
+        if action.choices is not None and item not in (*action.choices, action.default):
             check_names([item], map(str, action.choices), action.dest)
         return item
 
-    if action.nargs is None and not isinstance(action.default, list):
+    if action.nargs in (None, 0) and not isinstance(action.default, list):
         return one(value)
     return [one(item) for item in (value if isinstance(value, list) else [value])]
 

@@ -9,6 +9,7 @@ import pytest
 import yaml
 from helpers import TINY
 
+from espnet_dropdim.config import flatten
 from espnet_dropdim.files import read_table
 from espnet_dropdim.launch.local import choose_gpus
 from espnet_dropdim.recipe.options import run_options
@@ -122,6 +123,21 @@ def test_a_swept_value_reaches_the_noise_and_two_corpora_stay_apart(cli, tmp_pat
     folders = [Path(row["exp"]) for row in dry_run(cli, tmp_path / "s.yaml")]
     assert len({folder.parent for folder in folders}) == 2
     assert {f.name for f in folders} == {f"mt_ls{x}_seed1" for x in ("", "+dropdim_random=0.02", "+dropdim_random=0.2")}
+
+
+def test_ordinary_dropout_is_set_everywhere_and_keeps_its_rate_in_a_noises_sweep(cli, tmp_path):
+    config = plan("multi30k/mt1", run_options({"method": "ordinary_dropout=0.3"})).config
+    rates = {key for key, value in flatten(config).items() if value == 0.3}
+    sides = {f"{side}_conf.{kind}dropout_rate" for side in ("encoder", "decoder") for kind in ("", "positional_")}
+    assert rates == {*sides, "frontend_conf.positional_dropout_rate"}
+
+    tuned = {"method": "ls+ordinary_dropout", "sweep": {"value": [0.3]}}
+    study = {"recipes": ["multi30k/mt1"], "methods": [tuned, "ordinary_dropout=0.3+dropdim_random"]}
+    (tmp_path / "s.yaml").write_text(yaml.safe_dump(study | {"sweep": {"value": [0.02]}}))
+    assert [(Path(row["exp"]).name, row["value"]) for row in dry_run(cli, tmp_path / "s.yaml")] == [
+        ("mt_ls+ordinary_dropout=0.3_seed1", 0.3),
+        ("mt_ordinary_dropout=0.3+dropdim_random=0.02_seed1", 0.02),
+    ]
 
 
 def test_shares_of_the_data_are_nested_and_shorten_the_warm_up(cli, tmp_path):

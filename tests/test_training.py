@@ -10,10 +10,11 @@ from tiny_task import NOISE, history, weights
 
 from espnet_dropdim.devices import gpu_problem
 from espnet_dropdim.errors import UserError
+from espnet_dropdim.inputs import parse_args
 from espnet_dropdim.plugin import ESPNET_TASKS
 from espnet_dropdim.precision import choose_precision
 from espnet_dropdim.training import checkpoints, loop
-from espnet_dropdim.training.tasks import train
+from espnet_dropdim.training.tasks import TRAINING_TASKS, train
 from espnet_dropdim.training.trainer import derive_seed
 
 
@@ -161,6 +162,12 @@ def test_reduced_precision_learns(dtype, flags, monkeypatch):
 def test_bad_options_are_refused_by_name(extra, message, flags):
     with pytest.raises(UserError, match=message):
         train("asr", flags("asr", "exp", *extra))
+
+
+def test_a_config_may_spell_out_every_default():
+    defaults = {action.dest: action.default for action in TRAINING_TASKS["mt"].get_parser()._actions[1:]}
+    args = parse_args(TRAINING_TASKS["mt"].get_parser(), [], defaults)
+    assert args.print_config is False and args.ddp_comm_hook is None
 
 
 def test_an_scp_command_is_not_run(flags, tmp_path):

@@ -44,8 +44,9 @@ class Method:
 
     @property
     def has_noise(self) -> bool:
+        """Whether it adds a noise, as ordinary dropout's rate does not."""
         names = _table()[self.name].get("combines", [self.name])
-        return any("noise" in overlay for name in names for overlay in _table()[name].values())
+        return any(key.endswith(".type") for name in names for key in flatten(_table()[name]))
 
     def parts(self, task: Task) -> list[Config]:
         """Its overlays for this task. Their `noise` has not yet gone to its sites."""

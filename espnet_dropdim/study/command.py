@@ -30,7 +30,7 @@ def _listing(cells: Sequence[Cell], jobs: Sequence[Job], as_json: bool) -> str:
             "method": "+".join(part.name for part in parts),
             "seed": run.options.seed,
         }
-        main = next((part for part in reversed(parts) if part.has_noise), parts[0])
+        main = next((part for part in parts if part.has_noise), parts[-1])
         rows[folder] |= {"value": main.value, "site": main.site or "all", "recipe": run.recipe}
         rows[folder] |= {"swept": conditions.get(folder, {}), "exp": str(folder), "scored": not job.only_encoder}
     if as_json:

@@ -94,14 +94,14 @@ def _as_options(settings: Config, task: str) -> Config:
 
 
 def _method(text: str, own: Config, condition: Config) -> str:
-    """`value` and `site` go to the part that has a noise. Those of a whole study's sweep pass a row without one by."""
+    """`value` and `site` go to the part that adds a noise. Without one, a row's own go to its last part."""
     parts = [Method.parse(part) for part in text.split("+")]
     noisy = [place for place, part in enumerate(parts) if part.has_noise]
     for key, mark in (("value", "="), ("site", "@")):
         if (given := (condition | own if noisy else own).get(key)) is not None:
-            if len(noisy or parts) > 1:
+            if len(noisy) > 1:
                 raise UserError(f"{text} has several parts that `{key}` could be for; write each row out, with {mark}")
-            part = parts[place := (noisy or [0])[0]]
+            part = parts[place := (noisy or [-1])[0]]
             parts[place] = replace(part, **{key: getattr(Method.parse(f"{part.name}{mark}{given}"), key)})
     return "+".join(map(str, parts))
 
