@@ -1,9 +1,9 @@
 """The manual's commands, YAML, Python and links. Commands that would train are planned, and the others run."""
 
 import re
+import runpy
 import shlex
 import shutil
-from pathlib import Path
 
 import pytest
 import yaml
@@ -70,11 +70,19 @@ def test_each_python_example(block, demo_folder, capsys):
     assert capsys.readouterr().out or names["h"].shape == (8, 100, 256)
 
 
+def test_the_tables_of_results_are_those_of_the_records(tmp_path):
+    text = (SHARE / "docs/results.md").read_text()
+    refreshed = runpy.run_path(SHARE / "local/write_results.py")["refreshed"]
+    emptied = re.sub(r"(?s)(<!-- \w+: .*? -->).*?(<!-- end -->)", r"\1\2", text)
+    assert emptied != text and refreshed(emptied, tmp_path) == text
+
+
 def test_each_link_leads_somewhere():
     for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
-            titles = re.findall(r"(?m)^#+ (.*)", Path(target).read_text())
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
+            assert target.exists(), (page, file)
             assert anchor in ["", *(re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles)], (
                 page,
                 anchor,

@@ -17,6 +17,7 @@ NOISES = [
     {"after_residual": {"type": "bernoulli", "rate": "3e-1"}},
     {"after_residual": {"type": "gaussian", "rate": 0.3, "schedule": "sigmoid"}},
     {"after_residual": {"type": "variational", "rate": 0.3, "schedule": "exponential"}},
+    {"block_input": {"type": "dropdim_random", "rate": 0.3}},
     {"in_attention": {"type": "dropattention", "rate": 0.5}},
     {"in_attention": {"type": "drophead", "rate": 0.5}},
 ]
@@ -108,6 +109,23 @@ def test_equation_1_holds_at_every_residual_sum(side, sums, pre_norm):
         norm = getattr(stock, f"norm{number}")
         torch.testing.assert_close(seen, x + block(norm(x) if pre_norm else x))
         x = dropped if pre_norm else norm(dropped)
+    torch.testing.assert_close(result, x)
+
+
+@pytest.mark.parametrize("pre_norm", [True, False])
+@pytest.mark.parametrize(("side", "sums"), [("encoder", 2), ("decoder", 3)])
+def test_noise_on_a_sub_blocks_input_leaves_the_residual_stream_whole(side, sums, pre_norm):
+    stock, ours = (
+        getattr(build(side, n, normalize_before=pre_norm), f"{side}s")[0]
+        for n in ("transformer", "dropdim_transformer")
+    )
+    ours.block_input = Recorder()
+    x, memory, mask = torch.randn(2, 4, 8), torch.randn(2, 6, 8), torch.ones(2, 4, 4, dtype=torch.bool)
+    result = (ours(x, mask) if side == "encoder" else ours(x, mask, memory, None))[0]
+    blocks = [lambda h: stock.self_attn(h, h, h, mask), lambda h: stock.src_attn(h, memory, memory, None)][: sums - 1]
+    for number, block in enumerate([*blocks, stock.feed_forward], 1):
+        norm = getattr(stock, f"norm{number}")
+        x = x + block(Recorder()(norm(x))) if pre_norm else norm(x + block(Recorder()(x)))
     torch.testing.assert_close(result, x)
 
 

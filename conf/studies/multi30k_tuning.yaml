@@ -9,21 +9,13 @@ methods:
   - {method: ls+ordinary_dropout=0.2, label: twice the learning rate, optim_conf.lr: 0.006}
   - {method: ls+ordinary_dropout=0.2+dropdim_random=0.005, label: random 0.005}
   - {method: ls+ordinary_dropout=0.2+dropdim_random=0.05, label: random 0.05}
+  - {method: ls+ordinary_dropout=0.2+dropdim_span=2, label: span 2}
   - {method: ls+ordinary_dropout=0.2+dropdim_span=4, label: span 4}
   - {method: ls+ordinary_dropout=0.2+dropdim_input, label: input 0.1}
-  - {method: ls+ordinary_dropout=0.2+dropdim_output, label: output 0.1}
-  - method: ls+ordinary_dropout=0.2
-    label: random 0.05 in the last layers
-    encoder_conf.after_residual: {type: dropdim_random, rate: 0.05, layers: [3]}
-    decoder_conf.after_residual: {type: dropdim_random, rate: 0.05, layers: [3]}
   - method: ls+ordinary_dropout=0.2
     label: random rising to 0.02
     encoder_conf.after_residual: {type: dropdim_random, rate: 0.02, schedule: linear}
     decoder_conf.after_residual: {type: dropdim_random, rate: 0.02, schedule: linear}
-  - method: ls+ordinary_dropout=0.2
-    label: random fading from 0.02
-    encoder_conf.after_residual: {type: dropdim_random, rate: 0.02, schedule: fading}
-    decoder_conf.after_residual: {type: dropdim_random, rate: 0.02, schedule: fading}
   - {method: ls+ordinary_dropout=0.2, label: "baseline, 60 epochs", max_epoch: 60}
   - {method: ls+ordinary_dropout=0.3, label: "dropout 0.3, 60 epochs", max_epoch: 60}
   - {method: ls+ordinary_dropout=0.2+dropdim_random=0.005, label: "random 0.005, 60 epochs", max_epoch: 60}

@@ -13,7 +13,6 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
     "linear": lambda t: t,
     "exponential": lambda t: 2**t - 1,
     "sigmoid": lambda t: 0.5 + 0.5 * math.tanh(5 * (t - 0.5)) / math.tanh(2.5),  # logistic, from (0, 0) to (1, 1)
-    "fading": lambda t: min(1.0, max(0.0, (0.8 - t) / 0.4)),  # full until 0.4, and none from 0.8
 }
 
 

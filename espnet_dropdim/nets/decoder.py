@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from espnet_dropdim.nets.cache import Cache
 from espnet_dropdim.nets.layers import DecoderLayer
 from espnet_dropdim.nets.linear import adopt_linear_layers
-from espnet_dropdim.nets.options import layer_noises, stock_options
+from espnet_dropdim.nets.options import stock_options
 from espnet_dropdim.nets.packing import Packing
 
 
@@ -26,7 +26,7 @@ class DropDimTransformerDecoder(TransformerDecoder):
         stock = stock_options(TransformerDecoder, options, "decoder_conf", encoder_output_size)
         super().__init__(vocab_size, encoder_output_size, **stock)
         for index, layer in enumerate(self.decoders):
-            self.decoders[index] = DecoderLayer(layer, layer_noises(options, index + 1))
+            self.decoders[index] = DecoderLayer(layer, options)
         adopt_linear_layers(self)
 
     def _logits(self, x: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from espnet_dropdim import compat
 from espnet_dropdim.nets.layers import EncoderLayer
 from espnet_dropdim.nets.linear import adopt_linear_layers
-from espnet_dropdim.nets.options import layer_noises, stock_options
+from espnet_dropdim.nets.options import stock_options
 from espnet_dropdim.nets.packing import Packing
 
 
@@ -28,7 +28,7 @@ class DropDimTransformerEncoder(TransformerEncoder):
         width = options.get("output_size", 256)
         super().__init__(input_size, **stock_options(TransformerEncoder, options, "encoder_conf", width))
         for index, stock in enumerate(self.encoders):
-            self.encoders[index] = EncoderLayer(stock, layer_noises(options, index + 1))
+            self.encoders[index] = EncoderLayer(stock, options)
         adopt_linear_layers(self)
         compat.use_exact_subsampled_lengths(self.embed)
         # Convolutions over time inside the layers or the positions would carry padding into real frames.

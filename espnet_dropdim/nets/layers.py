@@ -1,4 +1,4 @@
-"""Transformer layers with a noise after each residual sum.
+"""Transformer layers with a noise after each residual sum, or on each sub-block's input.
 
 The sums sit inside `forward` in ESPnet's layers, so these take over a stock layer's weights, under
 the same names, and are called the same way.
@@ -14,7 +14,6 @@ from espnet_dropdim.dropout import ATTENTION_KINDS, KINDS, AttentionNoise, Berno
 from espnet_dropdim.dropout.kinds import draw_dropped
 from espnet_dropdim.nets.attention import Attention, KeysValues
 from espnet_dropdim.nets.cache import Cache
-from espnet_dropdim.nets.options import VECTOR_SITES
 from espnet_dropdim.nets.packing import PADDED, Packing
 
 
@@ -36,17 +35,17 @@ class FeedForward(nn.Module):
         return torch.lerp(self.w_2.bias, y.to(self.w_2.bias.dtype), scale).view(x.shape)  # scales all but the bias
 
 
-class _Layer(nn.Module):
-    block_input: nn.Module
-    block_output: nn.Module
-    after_residual: nn.Module
+def _noise_at(site: str, options: Mapping[str, Any], width: int) -> nn.Module:
+    return nn.Identity() if options.get(site) is None else build_noise(options[site], KINDS, site, width)
 
-    def __init__(self, stock: Any, noises: Mapping[str, Any]) -> None:
+
+class _Layer(nn.Module):
+    def __init__(self, stock: Any, options: Mapping[str, Any]) -> None:
         super().__init__()
         self.normalize_before: bool = stock.normalize_before
         self.attention_noise = AttentionNoise()
-        if "in_attention" in noises:
-            self.attention_noise = build_noise(noises["in_attention"], ATTENTION_KINDS, "in_attention", stock.size)
+        if (spec := options.get("in_attention")) is not None:
+            self.attention_noise = build_noise(spec, ATTENTION_KINDS, "in_attention", stock.size)
         for name, child in stock.named_children():  # in stock order, so that one seed gives the same weights
             self.add_module(name, Attention(child, self.attention_noise) if name.endswith("_attn") else child)
         self.dropout = Bernoulli(stock.dropout.p)
@@ -54,10 +53,8 @@ class _Layer(nn.Module):
             self.feed_forward: nn.Module = FeedForward(stock.feed_forward)
         else:
             stock.feed_forward.dropout = self.dropout
-        for site in VECTOR_SITES:
-            self.add_module(
-                site, build_noise(noises[site], KINDS, site, stock.size) if site in noises else nn.Identity()
-            )
+        self.block_input = _noise_at("block_input", options, stock.size)
+        self.after_residual = _noise_at("after_residual", options, stock.size)
 
     def residual(
         self, x: Tensor, packing: Packing, norm: Any, block: Callable[[Tensor], Tensor], concat: Any = None
@@ -65,7 +62,7 @@ class _Layer(nn.Module):
         """One sub-block. `concat` is the linear layer of ESPnet's `concat_after`."""
         x = x.to(norm.weight.dtype)  # under autocast the stream stays float32: DropDim's scales compound on it
         inputs = packing.add_noise(self.block_input, norm(x) if self.normalize_before else x)
-        outputs = packing.add_noise(self.block_output, block(inputs).to(x.dtype))
+        outputs = block(inputs).to(x.dtype)
         sub_block = self.dropout(outputs) if concat is None else concat(torch.cat([inputs, outputs], -1))
         h = packing.add_noise(self.after_residual, x + sub_block)  # Equation 1
         return h if self.normalize_before else norm(h)

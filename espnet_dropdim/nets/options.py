@@ -7,19 +7,7 @@ from typing import Any
 from espnet_dropdim.dropout.base import checked_count, checked_rate
 from espnet_dropdim.errors import UserError, check_names
 
-VECTOR_SITES = ("block_input", "block_output", "after_residual")
-SITES = (*VECTOR_SITES, "in_attention")
-
-
-def layer_noises(options: Mapping[str, Any], number: int) -> dict[str, Any]:
-    """By site, the noises of this layer, counted from 1. A noise with `layers` acts in those alone."""
-    noises = {}
-    for site in SITES:
-        if isinstance(spec := options.get(site), Mapping) and "layers" in spec:
-            spec = {key: value for key, value in spec.items() if key != "layers"} if number in spec["layers"] else None
-        if spec is not None:
-            noises[site] = spec
-    return noises
+SITES = ("after_residual", "block_input", "in_attention")  # the keys that hold a noise
 
 
 def stock_options(stock: type, options: Mapping[str, Any], section: str, width: int) -> dict[str, Any]:

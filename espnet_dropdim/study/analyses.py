@@ -118,7 +118,7 @@ def test_noise(results: Sequence[Result], settings: Config) -> Parts:
             for kind in (kinds if rate else kinds[:1])
         ]
         title = f"Noise at test time: {', '.join(filter(None, _where(result)))}"
-        notes = [f"A difference is from {kinds[0]} at the same rate."]
+        notes = [f"A difference is from {kinds[0]} at the same rate."] if tested else []
         tables.append(Table(title, ["rate", "noise", METRICS[metric], *COMPARISON], rows, 2, notes))
     for axes in grid.flat[len(results) :]:
         axes.remove()

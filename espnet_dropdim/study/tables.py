@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from espnet_dropdim.scoring.significance import Comparison
+from espnet_dropdim.study.records import Finished
 from espnet_dropdim.study.results import METRICS, Result, by, comparable, sweeps
 
 COMPARISON = ["difference", "95% interval", "p"]
@@ -116,22 +117,24 @@ def choices(results: Sequence[Result]) -> list[Table]:
 
 
 def costs(results: Sequence[Result]) -> list[Table]:
+    """A row for each recipe and length of training."""
+    groups: dict[tuple[str, int], list[Finished]] = {}
+    for result in results:
+        for run in (run for run in result.finished.values() if run.history):
+            groups.setdefault((result.cell.column, run.history["max_epoch"]), []).append(run)
     rows = []
-    for name, own in by(results, "column").items():
-        runs = [run for result in own for run in result.finished.values()]
-        histories = [run.history for run in runs if run.history]
-        machines = [machine for run in runs for machine in run.hardware]
-        if histories:
-            seconds = [sum(e["train"]["time"] + e["valid"]["time"] for e in h["epochs"]) for h in histories]
-            sizes = sorted({f"{history['parameters'] / 1e6:.2f} M" for history in histories})
-            hardware = {
-                f"{m['ranks']} × {m['gpu']}" if m["gpu"] else f"{m['cpu']}, {m['ranks'] * m['threads']} thread(s)"
-                for m in machines
-            }
-            precisions = ", ".join(sorted({machine["precision"] for machine in machines}))
-            epochs = ", ".join(map(str, sorted({len(history["epochs"]) for history in histories})))
-            minutes = f"{statistics.mean(seconds) / 60:.1f}"
-            rows.append([name, "; ".join(sorted(hardware)), precisions, ", ".join(sizes), epochs, minutes])
+    for (name, _), runs in groups.items():
+        histories, machines = [run.history for run in runs], [machine for run in runs for machine in run.hardware]
+        seconds = [sum(e["train"]["time"] + e["valid"]["time"] for e in h["epochs"]) for h in histories]
+        sizes = sorted({f"{history['parameters'] / 1e6:.2f} M" for history in histories})
+        hardware = {
+            f"{m['ranks']} × {m['gpu']}" if m["gpu"] else f"{m['cpu']}, {m['ranks'] * m['threads']} thread(s)"
+            for m in machines
+        }
+        precisions = ", ".join(sorted({machine["precision"] for machine in machines}))
+        epochs = ", ".join(map(str, sorted({len(history["epochs"]) for history in histories})))
+        minutes = f"{statistics.mean(seconds) / 60:.1f}"
+        rows.append([name, "; ".join(sorted(hardware)), precisions, ", ".join(sizes), epochs, minutes])
     header = ["recipe", "hardware", "precision", "parameters", "epochs", "minutes a training"]
     return [Table("How the runs were made", header, rows, 3)] if rows else []
 
