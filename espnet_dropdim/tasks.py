@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+NOISE_KEYS = ("after_residual", "block_input", "in_attention")  # of encoder_conf and decoder_conf
+
 
 @dataclass(frozen=True)
 class Task:

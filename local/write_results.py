@@ -22,11 +22,13 @@ def report(study: str, workdir: Path) -> Path:
 
 def refreshed(text: str, workdir: Path) -> str:
     def table(match: re.Match[str]) -> str:
-        _, section = (report(match[2], workdir) / "report.md").read_text().split(f"\n## {match[3]}\n\n")
+        _, found, section = (report(match[2], workdir) / "report.md").read_text().partition(f"\n## {match[3]}\n\n")
+        if not found:
+            raise SystemExit(f"the report of {match[2]} has no table titled {match[3]!r}")
         body = re.split(r"\n\n(?:## |!\[)", section)[0].strip()
         return f"{match[1]}\n\n{body}\n\n<!-- end -->"
 
-    return re.sub(r"(?s)(<!-- (\w+): (.*?) -->).*?<!-- end -->", table, text)
+    return re.sub(r"(<!-- (\w+): (.*) -->)(?:(?!<!--)[\s\S])*<!-- end -->", table, text)
 
 
 def main() -> None:

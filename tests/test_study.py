@@ -3,6 +3,8 @@
 import csv
 import json
 import statistics
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,6 +27,11 @@ def test_the_demo_lists_its_trainings_without_doing_anything(cli, tmp_path):
         (*e, s) for e in expected for s in (1, 2)
     )
     assert not list(tmp_path.iterdir())
+
+
+def test_planning_a_study_does_not_import_torch():
+    code = "import sys, espnet_dropdim.study.command, espnet_dropdim.study.report; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 def test_a_study_fills_its_table_and_one_failure_stops_nothing_else(cli, must_c, tmp_path):
@@ -131,6 +138,9 @@ def test_ordinary_dropout_is_set_everywhere_and_keeps_its_rate_in_a_noises_sweep
     sides = {f"{side}_conf.{kind}dropout_rate" for side in ("encoder", "decoder") for kind in ("", "positional_")}
     assert rates == {*sides, "frontend_conf.positional_dropout_rate"}
 
+    config = plan("multi30k/mt1", run_options({"method": "ordinary_dropout=0.3@decoder"})).config
+    assert {key.split(".")[0] for key, value in flatten(config).items() if value == 0.3} == {"decoder_conf"}
+
     tuned = {"method": "ls+ordinary_dropout", "sweep": {"value": [0.3]}}
     study = {"recipes": ["multi30k/mt1"], "methods": [tuned, "ordinary_dropout=0.3+dropdim_random"]}
     (tmp_path / "s.yaml").write_text(yaml.safe_dump(study | {"sweep": {"value": [0.02]}}))
@@ -188,12 +198,19 @@ def test_records_give_the_same_report_without_the_runs(cli, must_c, tmp_path):
         (tmp_path / "s.yaml").write_text(yaml.safe_dump(study | change))
         words = [*words, "--workdir", tmp_path / workdir, "--records", tmp_path / "kept"]
         output = cli("study", tmp_path / "s.yaml", *words, fails=fails)
-        return output if fails else (tmp_path / workdir / "reports/s/report.md").read_text()
+        return output if fails else (tmp_path / workdir / "reports/s/report.md").read_text().partition("## ")[2]
 
+    assert "no such folder" in report("elsewhere", "--report", fails=True)
     first = report("here", "--corpus", must_c)
     assert "missing" not in first and report("elsewhere", "--report") == first
-    report("here", "--corpus", must_c, analysis=None)  # the curves stay in the records
-    assert report("elsewhere", "--report") == first
+    assert "4 run(s) are read from records" in (tmp_path / "elsewhere/reports/s/report.md").read_text()
+
+    kept = {path: path.read_bytes() for path in tmp_path.glob("kept/must_c/*")}
+    figures = next(tmp_path.glob("here/must_c/exp/mt_ls_seed1*/decode*/score/figures.json"))
+    figures.write_text(json.dumps({name: {"bleu": 77.0} for name in json.loads(figures.read_text())}))
+    next(tmp_path.glob("here/must_c/exp/mt_ls_seed2*/results.json")).unlink()  # its record must not hide that
+    assert "77.00 (1 of 2)" in report("here", "--corpus", must_c, "--report")
+    assert kept == {path: path.read_bytes() for path in tmp_path.glob("kept/must_c/*")}
 
     respelt = [{"method": "base", "label": "ls", "model_conf.lsm_weight": 0.1}, "drophead"]
     assert report("elsewhere", "--report", methods=respelt) == first

@@ -20,7 +20,7 @@ def _real_rows(x: Tensor, lengths: Tensor) -> Packing:
 
 
 class DropDimTransformerDecoder(TransformerDecoder):
-    """ESPnet's Transformer decoder and all its options, plus a noise for each of `SITES`."""
+    """ESPnet's Transformer decoder and all its options, plus those of `NOISE_KEYS`."""
 
     def __init__(self, vocab_size: int, encoder_output_size: int, **options: Any) -> None:
         stock = stock_options(TransformerDecoder, options, "decoder_conf", encoder_output_size)

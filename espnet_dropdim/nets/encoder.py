@@ -22,7 +22,7 @@ def _pad(layer: Any, inputs: Any, outputs: tuple[Tensor, Packing]) -> tuple[Tens
 
 
 class DropDimTransformerEncoder(TransformerEncoder):
-    """ESPnet's Transformer encoder and all its options, plus a noise for each of `SITES`."""
+    """ESPnet's Transformer encoder and all its options, plus those of `NOISE_KEYS`."""
 
     def __init__(self, input_size: int, **options: Any) -> None:
         width = options.get("output_size", 256)

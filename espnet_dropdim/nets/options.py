@@ -6,14 +6,13 @@ from typing import Any
 
 from espnet_dropdim.dropout.base import checked_count, checked_rate
 from espnet_dropdim.errors import UserError, check_names
-
-SITES = ("after_residual", "block_input", "in_attention")  # the keys that hold a noise
+from espnet_dropdim.tasks import NOISE_KEYS
 
 
 def stock_options(stock: type, options: Mapping[str, Any], section: str, width: int) -> dict[str, Any]:
     """The options to hand to ESPnet's class `stock`, whose vectors have the size `width`."""
     parameters = inspect.signature(stock).parameters
-    check_names(options, {*parameters, *SITES, "use_sdpa"}, f"{section} key")
+    check_names(options, {*parameters, *NOISE_KEYS, "use_sdpa"}, f"{section} key")
     for key, value in options.items():
         if key.endswith("_rate"):
             checked_rate(value, f"{section}.{key}")
@@ -25,4 +24,6 @@ def stock_options(stock: type, options: Mapping[str, Any], section: str, width: 
     if options.get("layer_drop_rate"):
         raise UserError(f"{section}.layer_drop_rate must be 0: ESPnet's Transformer takes it but never drops a layer")
     # These two choose a kernel, and our attention always calls torch's fused one.
-    return {key: value for key, value in options.items() if key not in (*SITES, "use_sdpa")} | {"use_flash_attn": False}
+    return {key: value for key, value in options.items() if key not in (*NOISE_KEYS, "use_sdpa")} | {
+        "use_flash_attn": False
+    }

@@ -10,6 +10,7 @@ from espnet_dropdim.files import FORMAT, digest, digest_files, read_table, write
 from espnet_dropdim.recipe.espnet_configs import inference_config, input_type
 from espnet_dropdim.recipe.jobs import count_gpus, job_log
 from espnet_dropdim.recipe.layout import Layout
+from espnet_dropdim.recipe.plan import Run
 from espnet_dropdim.recipe.score_stages import read_decoded
 from espnet_dropdim.recipe.steps import Step
 from espnet_dropdim.scoring.significance import sentence_statistics
@@ -65,6 +66,11 @@ def result_file(layout: Layout, name: str, settings: Config) -> Path:
     return layout.run.exp / "analysis" / f"{name}_{suffix}" / "result.json"
 
 
+def wanted(run: Run) -> list[tuple[str, Config]]:
+    """A run's history has its curves. Only one without a history needs them read from its checkpoint."""
+    return [each for each in run.analyses if each[0] != "curves" or not (run.exp / "history.json").exists()]
+
+
 def analyse(layout: Layout) -> Iterator[Step]:
     run = layout.run
 
@@ -73,7 +79,7 @@ def analyse(layout: Layout) -> Iterator[Step]:
             result: Any = MEASURES[name](layout, folder, **settings)
         write_json(folder / "result.json", {"format": FORMAT, "settings": settings, **result})
 
-    for name, settings in run.analyses:
+    for name, settings in wanted(run):
         content = [run.model_file, layout.input_content(layout.reported_set)]
         content += [Path("data", layout.reported_set, layout.output_text), *run.exp.glob("history.json")]
         key = (run.inference, digest_files(content))

@@ -86,7 +86,7 @@ def _placed(noise: Config, site: str, config: Config, method: Method, task: Task
             raise UserError(f"--method {method} needs `lm: dropdim_rnn`, but the config has {config.get('lm')}")
         return {"lm_conf": {f"{site}_dropout": noise}}
     host = str(config.get(site)).removeprefix("dropdim_")
-    if host not in HOSTS:
+    if host not in HOSTS or (host != "transformer" and {"block_input", "in_attention"} & set(noise)):
         raise UserError(f"--method {method} needs a Transformer {site}, but the config has {config.get(site)}")
     return {site: f"dropdim_{host}", f"{site}_conf": noise}
 
@@ -97,6 +97,8 @@ def apply_method(config: Config, text: str, task: Task) -> Config:
     for method in parse_methods(text, task):
         for own in method.parts(task):
             noise = own.pop("noise", None)
+            if method.site == "decoder":
+                own.pop("frontend_conf", None)  # it feeds the encoder
             for site in () if noise is None else [method.site] if method.site else task.sites:
                 own = merge(own, _placed(noise, site, config, method, task))
             if clashes := [key for key in flatten(own) if key in flatten(overlay) and key not in task.sites]:

@@ -10,7 +10,7 @@ from espnet_dropdim.config import Config
 from espnet_dropdim.scoring.significance import from_sums
 from espnet_dropdim.study.figures import SPREAD
 from espnet_dropdim.study.plots import Plot, heading, look, over_seeds, panels, shared_legend
-from espnet_dropdim.study.results import METRICS, Result, by, corrected, paired
+from espnet_dropdim.study.results import METRICS, Result, by, comparable, corrected, paired
 from espnet_dropdim.study.tables import COMPARISON, Table, comparison_cells
 
 Parts = list[Table | Plot]
@@ -136,7 +136,7 @@ def attention(results: Sequence[Result], settings: Config) -> Parts:
             for site in sites
             for cell, seeds in found.items()
         }
-        tested = [(cell, site) for cell, site in pairs if cell.baseline]
+        tested = [(cell, site) for cell, site in pairs if cell.baseline and comparable(own)]
         comparisons = corrected([paired("mean", pairs[key], pairs[key[0].baseline, key[1]]) for key in tested])  # type: ignore[index]
         cells, rows = dict(zip(tested, comparisons, strict=True)), []
         for site in sites:

@@ -57,7 +57,7 @@ def _variant(spec: Spec, args: argparse.Namespace) -> tuple[Path, str]:
 
 
 def _outcomes(states: dict[Job, str], folder: Path | None, fill_in: bool) -> dict[Path, Any]:
-    """Each run's record, or else its state. `folder` keeps the records, and may fill in for unfinished runs."""
+    """Each run's record, or else its state. `folder` keeps the records, and may fill in for runs that are not here."""
     from espnet_dropdim.study import records
 
     outcomes: dict[Path, Any] = {}
@@ -67,7 +67,7 @@ def _outcomes(states: dict[Job, str], folder: Path | None, fill_in: bool) -> dic
             finished = records.measure(run)
             if folder:
                 records.keep(folder, run, finished)
-        elif folder and fill_in:
+        elif folder and fill_in and not (run.workdir / run.exp).exists():
             finished = records.load(folder, run)
         outcomes[run.workdir / run.decode_folder] = finished or state
     return outcomes
@@ -91,13 +91,20 @@ def study(args: argparse.Namespace) -> None:
         print(_listing(cells, jobs, args.json) if args.dry_run else status.table(_states(jobs)))
         return
 
+    if args.records and not args.report:
+        args.records.mkdir(parents=True, exist_ok=True)
+    elif args.records and not args.records.is_dir() and "done" not in _states(jobs).values():
+        raise UserError(f"--records {args.records}: there is no such folder, and no run here has finished")
     failure = None if args.report else run_jobs(jobs)
     found = {job: state for job, state in _states(jobs).items() if job.uses_model and not job.only_encoder}
     if args.report or not failure or "done" in found.values():
         from espnet_dropdim.study.report import write_report
         from espnet_dropdim.study.results import collect
 
-        results = collect(cells, _outcomes(found, args.records, args.report))
+        outcomes = _outcomes(found, args.records, args.report)
+        results = collect(cells, outcomes)
+        if recorded := sum(not isinstance(each, str) for each in outcomes.values()) - [*found.values()].count("done"):
+            spec = replace(spec, description=f"{spec.description} {recorded} run(s) are read from records.".strip())
         if args.report and not any(result.finished for result in results) and _variant(spec, args)[0].exists():
             raise UserError("no run of this study has finished with these options, so its report is left as it is")
         print(f"\n{write_report(spec, results, *_variant(spec, args))}")

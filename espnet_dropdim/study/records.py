@@ -23,7 +23,8 @@ from espnet_dropdim.files import (
     read_record,
     read_table,
 )
-from espnet_dropdim.recipe.analysis_stage import result_file
+from espnet_dropdim.progress import log
+from espnet_dropdim.recipe.analysis_stage import result_file, wanted
 from espnet_dropdim.recipe.language_stages import read_losses
 from espnet_dropdim.recipe.layout import Layout
 from espnet_dropdim.recipe.plan import Run
@@ -45,18 +46,24 @@ class Finished:
         """Of each sentence of the reported set."""
         return np.array(self.record["statistics"])
 
-    def analysis(self, name: str, settings: Config) -> Config:
-        return self.record["analyses"][_analysis_key(name, settings)]
+    def analysis(self, name: str, settings: Config) -> Any:
+        """None where it has not been measured."""
+        return (name == "curves" and self.history) or self.record["analyses"].get(_analysis_key(name, settings))
 
 
 def _analysis_key(name: str, settings: Config) -> str:
     return f"{name} {json.dumps(settings, sort_keys=True)}"
 
 
+def _corpus(run: Run) -> str:
+    """The study's name for it: that of its work folder, before any link is followed."""
+    return run.options.workdir.name
+
+
 def _settings(run: Run) -> Config:
-    """Whatever decides a run's result, however its options spelt it."""
+    """Whatever decides a run's result."""
     start = _settings(run.pretrained) if isinstance(run.pretrained, Run) else run.pretrained and digest(run.pretrained)
-    settings = {"corpus": run.workdir.name, "task": run.task.name, "seed": run.options.seed, "data": asdict(run.data)}
+    settings = {"corpus": _corpus(run), "task": run.task.name, "seed": run.options.seed, "data": asdict(run.data)}
     return settings | {"train": run.config, "inference": run.inference, "pretrained_asr": start}
 
 
@@ -86,37 +93,44 @@ def measure(run: Run) -> Finished:
         record |= {"scores": [figures[each][run.task.metric] for each in sets], "basis": digest_files(basis)}
         record |= {key: [start[key] for start in starts] for key in ("hardware", "versions")}
         record |= {"hours": _hours(layout), "history": read_record(run.exp / "history.json"), "statistics": statistics}
-        record["analyses"] = {_analysis_key(*each): read_record(result_file(layout, *each)) for each in run.analyses}
+        record["analyses"] = {_analysis_key(*each): read_record(result_file(layout, *each)) for each in wanted(run)}
     return Finished(record)
 
 
 def _path(folder: Path, run: Run) -> Path:
     name = f"{run.task.name}_seed{run.options.seed}_{digest(_settings(run))[:12]}.json.gz"
-    return folder / run.workdir.name / name
+    return folder / _corpus(run) / name
 
 
-def _read(path: Path) -> Config | None:
+def _read(path: Path) -> Finished | None:
     if not path.exists():
         return None
     try:
         record = json.loads(gzip.decompress(path.read_bytes()))
-    except (gzip.BadGzipFile, EOFError, zlib.error, ValueError) as error:
-        raise UserError(f"{path} is damaged ({error}); restore it, or remove it") from None
-    check_format(record, path)
-    return record
+        check_format(record, path)
+        return Finished(record)
+    except (gzip.BadGzipFile, EOFError, zlib.error, json.JSONDecodeError, KeyError, TypeError):
+        raise UserError(f"{path} is damaged, or is not a run's record; restore it, or remove it") from None
 
 
 def load(folder: Path, run: Run) -> Finished | None:
     """None where the folder has no record of this run, or one without the analyses that are asked for."""
-    record = _read(_path(folder, run))
-    whole = record and all(_analysis_key(*each) in record["analyses"] for each in run.analyses)
-    return Finished(record) if record and whole else None
+    found = _read(path := _path(folder, run))
+    if found and (lacking := {name for name, settings in run.analyses if not found.analysis(name, settings)}):
+        log.info("%s lacks the analysis %s, so it does not count", path, ", ".join(sorted(lacking)))
+        return None
+    return found
 
 
 def keep(folder: Path, run: Run, finished: Finished) -> None:
-    """What another study has measured on the same model stays in its record."""
+    """A record that is there only ever gains analyses."""
     path, record = _path(folder, run), finished.record
-    if (old := _read(path)) and all(old[key] == record[key] for key in ("history", "statistics")):
-        record = record | {"analyses": old["analyses"] | record["analyses"]}
+    if old := _read(path):
+        if any(old.record[key] != record[key] for key in ("basis", "scores", "statistics")):
+            log.info("%s has another result than %s, and is left as it is; remove it to record this one", path, run.exp)
+            return
+        if record["analyses"].keys() <= old.record["analyses"].keys():
+            return
+        record = old.record | {"analyses": record["analyses"] | old.record["analyses"]}
     with atomic(path) as partial:
         partial.write_bytes(gzip.compress(json.dumps(record, separators=(",", ":"), default=str).encode(), mtime=0))

@@ -67,7 +67,7 @@ def overview(results: Sequence[Result], title: str) -> Table:
         notes.append(
             "Each column headed paper's is the paper's own figure for the column to its left, not measured here."
         )
-    if not all(map(comparable, columns.values())):
+    if not all(map(comparable, by(results, "column", "group").values())):
         notes.append("Some runs have different vocabularies or references, so they do not compare and are not tested.")
     if missing := sum(len(result.cell.runs) - len(result.finished) for result in results):
         notes.append(f"Unfinished: {missing} of {seeds * len(results)} runs are missing or failed.")

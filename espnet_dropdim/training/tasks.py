@@ -25,8 +25,8 @@ from espnet_dropdim.errors import UserError, check_names
 from espnet_dropdim.files import locked
 from espnet_dropdim.inputs import check_data_files, parse_args
 from espnet_dropdim.nets.models import build_model
-from espnet_dropdim.nets.options import SITES
 from espnet_dropdim.nets.stream_model import StreamModel
+from espnet_dropdim.tasks import NOISE_KEYS
 from espnet_dropdim.training.data import adapt
 from espnet_dropdim.training.options import check_options
 from espnet_dropdim.training.ranks import ALONE, Place, current_place, joined, start_ranks
@@ -55,9 +55,10 @@ class _WithOurTrainer:
             off = [name for name in options if name.startswith("report_") and name[7:10] not in ranked]
             args.model_conf = dict.fromkeys(off, False) | args.model_conf
         for side in ("encoder", "decoder"):
-            noises = set(SITES) & set(getattr(args, f"{side}_conf", ()))
+            noises = set(NOISE_KEYS) & set(getattr(args, f"{side}_conf", ()))
             if noises and not (name := str(getattr(args, side))).startswith("dropdim_"):
-                ours = f"dropdim_{name if name in ('conformer', 'e_branchformer') else 'transformer'}"
+                hybrid = noises == {"after_residual"}
+                ours = f"dropdim_{name if name in ('conformer', 'e_branchformer') and hybrid else 'transformer'}"
                 raise UserError(f"{side}_conf.{noises.pop()} needs `{side}: {ours}`, not {name}")
         model = build_model(super().build_model, args)  # type: ignore[misc]
         if args.scaled_embed_init:
