@@ -36,6 +36,7 @@ def demo_folder(trained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for task in ("mt", "st"):
         shutil.copytree(trained / f"exp/{task}_t", f"work/demo/exp/{task}_base_seed1")
+    (tmp_path / "results").symlink_to(SHARE / "results")
     write(tmp_path / "sentences.txt", ["The cat sees two hats."])
     for name in ("talk.flac", "question.wav"):
         write_audio(tmp_path / name)

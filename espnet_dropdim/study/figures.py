@@ -16,7 +16,8 @@ def differences(results: Sequence[Result]) -> list[Plot]:
     if not any(result.comparison for result in compared):
         return []
     columns, rows = by(compared, "column"), by(compared, "group", "row")
-    figure, grid = panels(1, len(columns), 0.65 + 0.19 * len(rows), 5.5, sharey=True)
+    one_scale = len(by(compared, "metric")) == 1
+    figure, grid = panels(1, len(columns), 0.65 + 0.19 * len(rows), 5.5, sharex=one_scale, sharey=True)
     for axes, (name, own) in zip(grid[0], columns.items(), strict=True):
         axes.axvline(0, color="black", linewidth=0.8)
         for place, result in enumerate(own):
