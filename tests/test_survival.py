@@ -120,7 +120,7 @@ def test_raising_max_epoch_under_the_default_tag_goes_on_from_the_shorter_run(ti
 @pytest.mark.parametrize("noise", [{"type": "dropdim_random", "rate": 0.1}, {"type": "dropdim_span", "max_span": 40}])
 def test_the_papers_rates_stay_finite_in_float16_through_12_layers(noise):
     torch.manual_seed(0)
-    encoder = DropDimTransformerEncoder(80, noise, num_blocks=12, linear_units=64, input_layer="linear")
+    encoder = DropDimTransformerEncoder(80, after_residual=noise, num_blocks=12, linear_units=64, input_layer="linear")
     encoder.embed[0].weight.data *= 30
     with torch.autocast("cpu", torch.float16):
         output = encoder(30 * torch.randn(4, 12, 80), torch.tensor([12, 12, 9, 5]))[0]
