@@ -23,7 +23,5 @@ def stock_options(stock: type, options: Mapping[str, Any], section: str, width: 
         raise UserError(f"{section}.attention_heads must divide the model's width, {width}, and {heads} does not")
     if options.get("layer_drop_rate"):
         raise UserError(f"{section}.layer_drop_rate must be 0: ESPnet's Transformer takes it but never drops a layer")
-    # These two choose a kernel, and our attention always calls torch's fused one.
-    return {key: value for key, value in options.items() if key not in (*NOISE_KEYS, "use_sdpa")} | {
-        "use_flash_attn": False
-    }
+    ours = (*NOISE_KEYS, "use_sdpa")  # that and `use_flash_attn` choose a kernel, and we always call torch's fused one
+    return {key: value for key, value in options.items() if key not in ours} | {"use_flash_attn": False}
