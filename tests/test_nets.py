@@ -93,17 +93,23 @@ class Recorder(torch.nn.Module):
         return self.calls[-1][1]
 
 
-@pytest.mark.parametrize("pre_norm", [True, False])
-@pytest.mark.parametrize(("side", "sums"), [("encoder", 2), ("decoder", 3)])
-def test_equation_1_holds_at_every_residual_sum(side, sums, pre_norm):
+def through_a_layer(side, sums, pre_norm, site, noise):
+    """ESPnet's layer, its attentions, an input, and what our layer makes of that with `noise` at `site`."""
     stock, ours = (
         getattr(build(side, n, normalize_before=pre_norm), f"{side}s")[0]
         for n in ("transformer", "dropdim_transformer")
     )
-    ours.after_residual = noise = Recorder()
+    setattr(ours, site, noise)
     x, memory, mask = torch.randn(2, 4, 8), torch.randn(2, 6, 8), torch.ones(2, 4, 4, dtype=torch.bool)
     result = (ours(x, mask) if side == "encoder" else ours(x, mask, memory, None))[0]
     blocks = [lambda h: stock.self_attn(h, h, h, mask), lambda h: stock.src_attn(h, memory, memory, None)][: sums - 1]
+    return stock, blocks, x, result
+
+
+@pytest.mark.parametrize("pre_norm", [True, False])
+@pytest.mark.parametrize(("side", "sums"), [("encoder", 2), ("decoder", 3)])
+def test_equation_1_holds_at_every_residual_sum(side, sums, pre_norm):
+    stock, blocks, x, result = through_a_layer(side, sums, pre_norm, "after_residual", noise := Recorder())
     assert len(noise.calls) == sums
     for number, (block, (seen, dropped)) in enumerate(zip([*blocks, stock.feed_forward], noise.calls, strict=True), 1):
         norm = getattr(stock, f"norm{number}")
@@ -115,14 +121,7 @@ def test_equation_1_holds_at_every_residual_sum(side, sums, pre_norm):
 @pytest.mark.parametrize("pre_norm", [True, False])
 @pytest.mark.parametrize(("side", "sums"), [("encoder", 2), ("decoder", 3)])
 def test_noise_on_a_sub_blocks_input_leaves_the_residual_stream_whole(side, sums, pre_norm):
-    stock, ours = (
-        getattr(build(side, n, normalize_before=pre_norm), f"{side}s")[0]
-        for n in ("transformer", "dropdim_transformer")
-    )
-    ours.block_input = Recorder()
-    x, memory, mask = torch.randn(2, 4, 8), torch.randn(2, 6, 8), torch.ones(2, 4, 4, dtype=torch.bool)
-    result = (ours(x, mask) if side == "encoder" else ours(x, mask, memory, None))[0]
-    blocks = [lambda h: stock.self_attn(h, h, h, mask), lambda h: stock.src_attn(h, memory, memory, None)][: sums - 1]
+    stock, blocks, x, result = through_a_layer(side, sums, pre_norm, "block_input", Recorder())
     for number, block in enumerate([*blocks, stock.feed_forward], 1):
         norm = getattr(stock, f"norm{number}")
         x = x + block(Recorder()(norm(x))) if pre_norm else norm(x + block(Recorder()(x)))
