@@ -12,9 +12,8 @@ from espnet_dropdim.config import Config
 from espnet_dropdim.errors import UserError
 from espnet_dropdim.files import FORMAT, write_json, write_lines
 from espnet_dropdim.stored import EXPORTED, Stored, named_files
-from espnet_dropdim.tasks import NOISE_KEYS
+from espnet_dropdim.tasks import OUR_KEYS
 
-OUR_KEYS = (*NOISE_KEYS, "use_sdpa")
 # These say where the model was trained and are of no use elsewhere.
 PLACES = ("config", "output_dir", "init_param", "init_encoder", "dist_init_method", "dist_master_addr")
 KALDI = {

@@ -1,9 +1,18 @@
 """What differs between ASR, MT, ST and language modelling. Everything else is written once against this table."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-NOISE_KEYS = ("after_residual", "block_input", "in_attention")  # of encoder_conf and decoder_conf
+# The keys of encoder_conf and decoder_conf that hold a noise, for each ESPnet class that has a dropdim_ twin.
+NOISE_KEYS = ("after_residual", "block_input", "in_attention")
+HOSTS = {"transformer": NOISE_KEYS, "conformer": ("after_residual",), "e_branchformer": ("after_residual",)}
+OUR_KEYS = (*NOISE_KEYS, "use_sdpa")  # never handed on to ESPnet's class
+
+
+def can_host(name: str, keys: Iterable[str]) -> bool:
+    """Whether the twin of ESPnet's class `name` takes every noise among these keys."""
+    return name in HOSTS and all(key in HOSTS[name] for key in keys if key in NOISE_KEYS)
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,7 @@ from functools import cache
 
 from espnet_dropdim.config import SHARE, Config, flatten, merge, read_yaml
 from espnet_dropdim.errors import UserError, check_names
-from espnet_dropdim.tasks import Task
-
-HOSTS = ("transformer", "conformer", "e_branchformer")
+from espnet_dropdim.tasks import Task, can_host
 
 
 @cache
@@ -86,7 +84,7 @@ def _placed(noise: Config, site: str, config: Config, method: Method, task: Task
             raise UserError(f"--method {method} needs `lm: dropdim_rnn`, but the config has {config.get('lm')}")
         return {"lm_conf": {f"{site}_dropout": noise}}
     host = str(config.get(site)).removeprefix("dropdim_")
-    if host not in HOSTS or (host != "transformer" and {"block_input", "in_attention"} & set(noise)):
+    if not can_host(host, noise):
         raise UserError(f"--method {method} needs a Transformer {site}, but the config has {config.get(site)}")
     return {site: f"dropdim_{host}", f"{site}_conf": noise}
 

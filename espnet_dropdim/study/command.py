@@ -93,10 +93,10 @@ def study(args: argparse.Namespace) -> None:
 
     if args.records and not args.report:
         args.records.mkdir(parents=True, exist_ok=True)
-    elif args.records and not args.records.is_dir() and "done" not in _states(jobs).values():
-        raise UserError(f"--records {args.records}: there is no such folder, and no run here has finished")
     failure = None if args.report else run_jobs(jobs)
     found = {job: state for job, state in _states(jobs).items() if job.uses_model and not job.only_encoder}
+    if args.records and not args.records.is_dir() and "done" not in found.values():
+        raise UserError(f"--records {args.records}: there is no such folder, and no run here has finished")
     if args.report or not failure or "done" in found.values():
         from espnet_dropdim.study.report import write_report
         from espnet_dropdim.study.results import collect

@@ -26,7 +26,7 @@ from espnet_dropdim.files import locked
 from espnet_dropdim.inputs import check_data_files, parse_args
 from espnet_dropdim.nets.models import build_model
 from espnet_dropdim.nets.stream_model import StreamModel
-from espnet_dropdim.tasks import NOISE_KEYS
+from espnet_dropdim.tasks import NOISE_KEYS, can_host
 from espnet_dropdim.training.data import adapt
 from espnet_dropdim.training.options import check_options
 from espnet_dropdim.training.ranks import ALONE, Place, current_place, joined, start_ranks
@@ -57,8 +57,7 @@ class _WithOurTrainer:
         for side in ("encoder", "decoder"):
             noises = set(NOISE_KEYS) & set(getattr(args, f"{side}_conf", ()))
             if noises and not (name := str(getattr(args, side))).startswith("dropdim_"):
-                hybrid = noises == {"after_residual"}
-                ours = f"dropdim_{name if name in ('conformer', 'e_branchformer') and hybrid else 'transformer'}"
+                ours = f"dropdim_{name if can_host(name, noises) else 'transformer'}"
                 raise UserError(f"{side}_conf.{noises.pop()} needs `{side}: {ours}`, not {name}")
         model = build_model(super().build_model, args)  # type: ignore[misc]
         if args.scaled_embed_init:
