@@ -14,4 +14,4 @@ train:
     time_mask_width_range: [0, 15]
     num_time_mask: 2
 inference:
-  ctc_weight: 0.3
+  ctc_weight: 0.6
