@@ -6,6 +6,10 @@ speed_perturb_factors: [0.9, 1.0, 1.1]
 nbpe: 100
 train:
   model_conf: {ctc_weight: 0.5}
+  normalize: utterance_mvn
+  batch_bins: 2000
+  max_epoch: 25
+  keep_nbest_models: 10
   specaug: specaug
   specaug_conf:
     apply_time_warp: false
