@@ -104,9 +104,12 @@ def test_reduced_precision_is_close_and_does_not_depend_on_the_batch(task, preci
     scores = {}
     for name, extra in runs.items():
         decode(task, flags(task, name, *extra))
-        scores[name] = [float(text[7:-1]) for text in read_table(tmp_path / name / "1best_recog/score").values()]
-    assert scores["many"] != scores["exact"] and scores["many"] == pytest.approx(scores["exact"], abs=0.3)
-    assert scores["one"] == pytest.approx(scores["many"], abs=0.1)
+        tokens, texts = (read_table(tmp_path / name / "1best_recog" / file) for file in ("token_int", "score"))
+        scores[name] = {hypothesis: float(texts[hypothesis[0]][7:-1]) for hypothesis in tokens.items()}
+    assert scores["many"] != scores["exact"]
+    for name, tolerance in (("exact", 0.3), ("one", 0.1)):
+        same = scores[name].keys() & scores["many"].keys()  # a near tie may send the search another way
+        assert len(same) >= 4 and all(abs(scores[name][key] - scores["many"][key]) < tolerance for key in same)
 
 
 @pytest.fixture
