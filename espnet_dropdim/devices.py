@@ -1,6 +1,7 @@
 """Whether torch can use this machine's GPU, and setting up the CPU where it is used instead."""
 
 import ctypes
+import os
 import platform
 import re
 from collections.abc import Iterator
@@ -37,7 +38,8 @@ def prepare_device(ngpu: int, first: int = 0) -> str:
     """The device's name, once the `ngpu` cards from number `first` on are checked.
 
     On a CPU, glibc is told to reuse large blocks for the rest of the process. By default it maps each
-    large tensor afresh, and the page faults can take as long as the arithmetic.
+    large tensor afresh, and the page faults can take as long as the arithmetic. oneDNN compiles a kernel
+    for each shape, and by default keeps too few of them for an epoch's batches.
     """
     if ngpu:
         for index in range(first, first + ngpu):
@@ -45,6 +47,7 @@ def prepare_device(ngpu: int, first: int = 0) -> str:
                 raise UserError(f"GPU {index} is needed, but {problem}; lower --ngpu, where 0 is the CPU")
         torch.cuda.set_device(first)
         return "cuda"
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16384")
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
