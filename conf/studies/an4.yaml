@@ -2,8 +2,9 @@ extends: an4_tuning
 title: Does DropDim help on AN4?
 description: Every row has label smoothing and the baseline's tuned dropout. The paper's span is scaled to the model's width.
 methods:
-  - {method: ls, label: tuned baseline}
-  - {method: ls+dropdim_random, label: random 0.01}
-  - {method: ls+dropdim_span=2, label: span 2}
-  - {method: ls+dropdim_input, label: input 0.1}
+  - {method: ls+ordinary_dropout=0.3, label: tuned baseline}
+  - {method: ls+ordinary_dropout=0.3+dropdim_random, label: random 0.01}
+  - {method: ls+ordinary_dropout=0.3+dropdim_span=2, label: span 2}
+  - {method: ls+ordinary_dropout=0.3+dropdim_input, label: input 0.1}
+options: {asr_args: --max_epoch 60}
 seeds: 3

@@ -16,6 +16,10 @@ methods:
     label: random rising to 0.02
     encoder_conf.after_residual: {type: dropdim_random, rate: 0.02, schedule: linear}
     decoder_conf.after_residual: {type: dropdim_random, rate: 0.02, schedule: linear}
+  - method: ls+ordinary_dropout=0.2
+    label: a learnt rate from 0.01
+    encoder_conf.after_residual: {type: concrete, rate: 0.01}
+    decoder_conf.after_residual: {type: concrete, rate: 0.01}
   - {method: ls+ordinary_dropout=0.2, label: "baseline, 60 epochs", max_epoch: 60}
   - {method: ls+ordinary_dropout=0.3, label: "dropout 0.3, 60 epochs", max_epoch: 60}
   - {method: ls+ordinary_dropout=0.2+dropdim_random=0.005, label: "random 0.005, 60 epochs", max_epoch: 60}
