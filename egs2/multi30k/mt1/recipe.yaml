@@ -6,4 +6,7 @@ train:
   frontend_conf: {positional_dropout_rate: 0.2}
   encoder_conf: {dropout_rate: 0.2, positional_dropout_rate: 0.2}
   decoder_conf: {dropout_rate: 0.2, positional_dropout_rate: 0.2}
-  max_epoch: 50
+  max_epoch: 100
+  keep_nbest_models: 10
+inference:
+  penalty: 0.6
