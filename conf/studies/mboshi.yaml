@@ -1,5 +1,5 @@
 title: DropDim(span) in ASR on Mboshi
-description: One seed, with the model and the settings that were chosen on AN4, and few epochs.
+description: One seed, with the reduced model of the AN4 studies, its dropout at 0.1, and few epochs.
 recipes: [mboshi/asr1]
 options:
   nbpe: 100
