@@ -47,10 +47,6 @@ ordinary_dropout:
   all: {noise: {dropout_rate: 0.1, positional_dropout_rate: 0.1}}
   mt: {frontend_conf: {positional_dropout_rate: 0.1}}
 
-# DropDim(random) on each sub-block's input. The residual stream stays whole, so the masks do not compound.
-dropdim_input:
-  all: {noise: {block_input: {type: dropdim_random, rate: 0.1}}}
-
 # O'Neill and Bollegala's variants.
 
 standard:

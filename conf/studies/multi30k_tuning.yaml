@@ -11,7 +11,10 @@ methods:
   - {method: ls+ordinary_dropout=0.2+dropdim_random=0.05, label: random 0.05}
   - {method: ls+ordinary_dropout=0.2+dropdim_span=2, label: span 2}
   - {method: ls+ordinary_dropout=0.2+dropdim_span=4, label: span 4}
-  - {method: ls+ordinary_dropout=0.2+dropdim_input, label: input 0.1}
+  - method: ls+ordinary_dropout=0.2
+    label: input 0.1
+    encoder_conf.block_input: {type: dropdim_random, rate: 0.1}
+    decoder_conf.block_input: {type: dropdim_random, rate: 0.1}
   - method: ls+ordinary_dropout=0.2
     label: random rising to 0.02
     encoder_conf.after_residual: {type: dropdim_random, rate: 0.02, schedule: linear}
@@ -23,5 +26,9 @@ methods:
   - {method: ls+ordinary_dropout=0.2, label: "baseline, 60 epochs", max_epoch: 60}
   - {method: ls+ordinary_dropout=0.3, label: "dropout 0.3, 60 epochs", max_epoch: 60}
   - {method: ls+ordinary_dropout=0.2+dropdim_random=0.005, label: "random 0.005, 60 epochs", max_epoch: 60}
-  - {method: ls+ordinary_dropout=0.2+dropdim_input, label: "input 0.1, 60 epochs", max_epoch: 60}
+  - method: ls+ordinary_dropout=0.2
+    label: input 0.1, 60 epochs
+    max_epoch: 60
+    encoder_conf.block_input: {type: dropdim_random, rate: 0.1}
+    decoder_conf.block_input: {type: dropdim_random, rate: 0.1}
 analysis: [curves]
