@@ -31,4 +31,5 @@ methods:
     max_epoch: 60
     encoder_conf.block_input: {type: dropdim_random, rate: 0.1}
     decoder_conf.block_input: {type: dropdim_random, rate: 0.1}
+  - {method: ls+ordinary_dropout=0.2+dropdim_random=0.05, label: "random 0.05, 60 epochs", max_epoch: 60}
 analysis: [curves]
