@@ -10,6 +10,6 @@ methods:
   - {method: ls, label: "twice the batch, CTC weight 0.3", batch_bins: 4000, inference_args: --ctc_weight 0.3}
   - {method: ls, label: "twice the batch, CTC weight 0.9", batch_bins: 4000, inference_args: --ctc_weight 0.9}
   - {method: ls, label: "baseline, 60 epochs", max_epoch: 60}
-  - {method: ls+ordinary_dropout=0.2, label: "dropout 0.2, 60 epochs", max_epoch: 60}
-  - {method: ls+ordinary_dropout=0.3, label: "dropout 0.3, 60 epochs", max_epoch: 60}
+  - {method: ls+ordinary_dropout=0.2, label: "dropout 0.2, 60 epochs", max_epoch: 60, baseline: "baseline, 60 epochs"}
+  - {method: ls+ordinary_dropout=0.3, label: "dropout 0.3, 60 epochs", max_epoch: 60, baseline: "baseline, 60 epochs"}
 analysis: [curves]

@@ -24,12 +24,13 @@ methods:
     encoder_conf.after_residual: {type: concrete, rate: 0.01}
     decoder_conf.after_residual: {type: concrete, rate: 0.01}
   - {method: ls+ordinary_dropout=0.2, label: "baseline, 60 epochs", max_epoch: 60}
-  - {method: ls+ordinary_dropout=0.3, label: "dropout 0.3, 60 epochs", max_epoch: 60}
-  - {method: ls+ordinary_dropout=0.2+dropdim_random=0.005, label: "random 0.005, 60 epochs", max_epoch: 60}
+  - {method: ls+ordinary_dropout=0.3, label: "dropout 0.3, 60 epochs", max_epoch: 60, baseline: "baseline, 60 epochs"}
+  - {method: ls+ordinary_dropout=0.2+dropdim_random=0.005, label: "random 0.005, 60 epochs", max_epoch: 60, baseline: "baseline, 60 epochs"}
   - method: ls+ordinary_dropout=0.2
     label: input 0.1, 60 epochs
     max_epoch: 60
+    baseline: baseline, 60 epochs
     encoder_conf.block_input: {type: dropdim_random, rate: 0.1}
     decoder_conf.block_input: {type: dropdim_random, rate: 0.1}
-  - {method: ls+ordinary_dropout=0.2+dropdim_random=0.05, label: "random 0.05, 60 epochs", max_epoch: 60}
+  - {method: ls+ordinary_dropout=0.2+dropdim_random=0.05, label: "random 0.05, 60 epochs", max_epoch: 60, baseline: "baseline, 60 epochs"}
 analysis: [curves]
