@@ -106,10 +106,11 @@ def test_reduced_precision_is_close_and_does_not_depend_on_the_batch(task, preci
         decode(task, flags(task, name, *extra))
         tokens, texts = (read_table(tmp_path / name / "1best_recog" / file) for file in ("token_int", "score"))
         scores[name] = {hypothesis: float(texts[hypothesis[0]][7:-1]) for hypothesis in tokens.items()}
-    assert scores["many"] != scores["exact"]
-    for name, tolerance in (("exact", 0.3), ("one", 0.1)):
-        same = scores[name].keys() & scores["many"].keys()  # a near tie may send the search another way
-        assert len(same) >= 4 and all(abs(scores[name][key] - scores["many"][key]) < tolerance for key in same)
+    exact, one, many = scores.values()
+    same = exact.keys() & many.keys()  # a near tie may send the search another way
+    assert many != exact and len(same) >= len(exact) - 1
+    assert [many[key] for key in same] == pytest.approx([exact[key] for key in same], abs=0.3)
+    assert list(one.values()) == pytest.approx(list(many.values()), abs=0.1)
 
 
 @pytest.fixture
