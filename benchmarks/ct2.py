@@ -9,9 +9,9 @@ import ctranslate2
 import numpy as np
 import torch
 
-from espnet_dropdim.config import read_yaml
-from espnet_dropdim.files import read_table
-from espnet_dropdim.prep.subwords import load_bpe
+from espnet_dropdim.data.subwords import load_bpe
+from espnet_dropdim.support.config import read_yaml
+from espnet_dropdim.support.files import read_table
 
 END = "<sos/eos>"
 

@@ -16,9 +16,9 @@ import yaml
 from speed import call
 from tabulate import tabulate
 
-from espnet_dropdim.config import SHARE, Config, merge, read_yaml
-from espnet_dropdim.files import read_table, write_table
 from espnet_dropdim.recipe.methods import apply_method
+from espnet_dropdim.support.config import SHARE, Config, merge, read_yaml
+from espnet_dropdim.support.files import read_table, write_table
 from espnet_dropdim.tasks import TASKS
 
 OURS = [

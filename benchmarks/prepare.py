@@ -19,7 +19,7 @@ import numpy as np
 import soundfile
 from tabulate import tabulate
 
-from espnet_dropdim.files import write_lines
+from espnet_dropdim.support.files import write_lines
 
 SEGMENTS_PER_TALK, TALK_SECONDS = 110, 1100
 

@@ -16,11 +16,11 @@ from speed import call
 from tabulate import tabulate
 from workloads import Workload, multi30k
 
-from espnet_dropdim.config import SHARE, merge, read_yaml
-from espnet_dropdim.files import read_table, write_table
-from espnet_dropdim.inputs import parse_args
+from espnet_dropdim.espnet.arguments import parse_args
 from espnet_dropdim.scoring.metrics import score
-from espnet_dropdim.training.tasks import DropDimMTTask
+from espnet_dropdim.support.config import SHARE, merge, read_yaml
+from espnet_dropdim.support.files import read_table, write_table
+from espnet_dropdim.training.command import DropDimMTTask
 
 
 def write_config(work: Workload, args: argparse.Namespace, seed: int) -> Path:

@@ -24,11 +24,11 @@ import yaml
 from tabulate import tabulate
 from workloads import Workload, multi30k, speech
 
-from espnet_dropdim.config import merge, read_yaml
-from espnet_dropdim.files import read_table
-from espnet_dropdim.nets.encoder import TransformerEncoder
-from espnet_dropdim.precision import choose_precision
+from espnet_dropdim.nets.transformer.encoder import TransformerEncoder
 from espnet_dropdim.scoring.metrics import score
+from espnet_dropdim.support.config import merge, read_yaml
+from espnet_dropdim.support.files import read_table
+from espnet_dropdim.support.precision import choose_precision
 from espnet_dropdim.tasks import OUR_KEYS
 
 # By --ngpu and task: (utterances in a batch, batches) for training, and utterances for decoding.

@@ -9,10 +9,10 @@ from collections.abc import Callable
 import torch
 from workloads import Workload
 
-from espnet_dropdim.devices import prepare_device
-from espnet_dropdim.inputs import parse_args
+from espnet_dropdim.espnet.arguments import parse_args
+from espnet_dropdim.support.devices import prepare_device
+from espnet_dropdim.training.command import TRAINING_TASKS
 from espnet_dropdim.training.loop import Loop
-from espnet_dropdim.training.tasks import TRAINING_TASKS
 
 # isort: split
 from espnet2.train.dataset import ESPnetDataset

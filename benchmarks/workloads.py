@@ -10,11 +10,11 @@ import kaldiio
 import numpy as np
 import yaml
 
-from espnet_dropdim.config import SHARE, Config, merge, read_yaml
-from espnet_dropdim.files import read_lines, read_table, write_table
-from espnet_dropdim.prep.subwords import load_bpe, train_bpe
-from espnet_dropdim.prep.text import all_forms
+from espnet_dropdim.data.subwords import load_bpe, train_bpe
+from espnet_dropdim.data.text import all_forms
 from espnet_dropdim.recipe.methods import apply_method
+from espnet_dropdim.support.config import SHARE, Config, merge, read_yaml
+from espnet_dropdim.support.files import read_lines, read_table, write_table
 from espnet_dropdim.tasks import TASKS
 
 VOCABULARY = 8000

@@ -1,4 +1,4 @@
-from espnet_dropdim.cli import main
+from espnet_dropdim.cli.commands import main
 
 if __name__ == "__main__":
     main()

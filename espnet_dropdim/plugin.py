@@ -1,10 +1,10 @@
 """Importing this module adds our encoders, decoder, language model and scheduler to ESPnet's tasks."""
 
-from espnet_dropdim.nets.decoder import DropDimTransformerDecoder
-from espnet_dropdim.nets.encoder import DropDimTransformerEncoder
 from espnet_dropdim.nets.hybrids import DropDimConformerEncoder, DropDimEBranchformerEncoder
-from espnet_dropdim.nets.rnn import DropDimRNN
-from espnet_dropdim.nets.stream_model import AnnealOnRise
+from espnet_dropdim.nets.rnn.language_model import DropDimRNN
+from espnet_dropdim.nets.rnn.stream_model import AnnealOnRise
+from espnet_dropdim.nets.transformer.decoder import DropDimTransformerDecoder
+from espnet_dropdim.nets.transformer.encoder import DropDimTransformerEncoder
 
 # isort: split
 from espnet2.tasks import abs_task, asr, lm, mt, st

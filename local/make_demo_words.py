@@ -1,6 +1,6 @@
 """Speak the demo's words with espeak-ng, and write the word bank that the package ships.
 
-Run it after changing the grammar in espnet_dropdim/corpora/demo.py:  .venv/bin/python local/make_demo_words.py
+Run it after changing the grammar in espnet_dropdim/data/corpora/demo.py:  .venv/bin/python local/make_demo_words.py
 """
 
 import io
@@ -11,7 +11,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from espnet_dropdim.corpora.demo import WORD_BANK, WORDS
+from espnet_dropdim.data.corpora.demo import WORD_BANK, WORDS
 
 VOICES = {"m1": "en-us+m1", "f2": "en-us+f2", "m3": "en-gb+m3", "f4": "en-gb+f4"}
 RATE = 16_000

@@ -7,8 +7,8 @@ from helpers import TINY, write_must_c
 from hypothesis import settings
 from tiny_task import tiny_task
 
-from espnet_dropdim.cli import main
-from espnet_dropdim.progress import log
+from espnet_dropdim.cli.commands import main
+from espnet_dropdim.support.progress import log
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -14,10 +14,10 @@ import pytest
 import yaml
 from helpers import sentence, snapshot, write, write_audio, write_must_c
 
-from espnet_dropdim.corpora import CORPORA
-from espnet_dropdim.corpora.locate import text_checksum
-from espnet_dropdim.corpora.records import Download
-from espnet_dropdim.files import read_lines, read_table
+from espnet_dropdim.data.corpora import CORPORA
+from espnet_dropdim.data.corpora.locate import text_checksum
+from espnet_dropdim.data.corpora.records import Download
+from espnet_dropdim.support.files import read_lines, read_table
 
 
 @pytest.fixture

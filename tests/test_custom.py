@@ -10,10 +10,10 @@ from helpers import sentence, snapshot, write, write_audio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from espnet_dropdim.corpora.check import split_validation
-from espnet_dropdim.corpora.manifest import read_manifest
-from espnet_dropdim.corpora.records import Source, Utterance
-from espnet_dropdim.files import read_lines, read_table
+from espnet_dropdim.data.corpora.check import split_validation
+from espnet_dropdim.data.corpora.manifest import read_manifest
+from espnet_dropdim.data.corpora.records import Source, Utterance
+from espnet_dropdim.support.files import read_lines, read_table
 
 HEADER = ["id", "audio", "start", "end", "transcript", "translation"]
 ROWS = [

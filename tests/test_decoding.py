@@ -15,15 +15,15 @@ from helpers import write
 from hypothesis import given
 from hypothesis import strategies as st
 
-from espnet_dropdim import compat
-from espnet_dropdim.decoding.beam import _best, beam_search
-from espnet_dropdim.decoding.ctc import JointCtc
-from espnet_dropdim.decoding.espnet_search import espnet_search
-from espnet_dropdim.decoding.inference import decode
-from espnet_dropdim.decoding.rules import SearchSettings
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.files import read_lines, read_table
-from espnet_dropdim.nets.decoder import DropDimTransformerDecoder
+from espnet_dropdim.espnet import versions
+from espnet_dropdim.inference.decode import decode
+from espnet_dropdim.inference.search.beam import _best, beam_search
+from espnet_dropdim.inference.search.ctc import JointCtc
+from espnet_dropdim.inference.search.espnet_search import espnet_search
+from espnet_dropdim.inference.search.rules import SearchSettings
+from espnet_dropdim.nets.transformer.decoder import DropDimTransformerDecoder
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.files import read_lines, read_table
 
 # isort: split
 from espnet2.asr.ctc import CTC
@@ -52,10 +52,10 @@ def test_batched_search_finds_espnets_hypotheses(seed, lengths, **options):
     ours.load_state_dict(stock.state_dict())
     settings, encoded = SearchSettings(**options), [torch.randn(length, 8) for length in lengths]
     scorers, weights = (
-        {"decoder": stock, "length_bonus": compat.LengthBonus(7)},
+        {"decoder": stock, "length_bonus": versions.LengthBonus(7)},
         {"decoder": 1, "length_bonus": settings.penalty},
     )
-    search = compat.BatchBeamSearch(
+    search = versions.BatchBeamSearch(
         scorers, weights, settings.beam_size, 7, 6, 6, normalize_length=settings.normalize_length
     )
     for x, found in zip(encoded, beam_search(ours, encoded, 6, 6, settings), strict=True):
@@ -77,9 +77,9 @@ def test_joint_ctc_search_finds_espnets_hypotheses(seed, beam_size, weight, marg
     decoder, ctc = DropDimTransformerDecoder(12, 8, attention_heads=2, linear_units=8, num_blocks=1).eval(), CTC(12, 8)
     ctc.ctc_lo.weight.data *= 6
     ctc.ctc_lo.bias.data[0] = 4
-    windowed = "window_margin" in inspect.signature(compat.CTCPrefixScorer).parameters
+    windowed = "window_margin" in inspect.signature(versions.CTCPrefixScorer).parameters
     options = {"window_margin": margin} if windowed else {}
-    scorers = {"decoder": decoder, "ctc": compat.CTCPrefixScorer(ctc, 11, **options)}
+    scorers = {"decoder": decoder, "ctc": versions.CTCPrefixScorer(ctc, 11, **options)}
     network = SimpleNamespace(token_list=range(12), sos=11, eos=11)
     settings, encoded = SearchSettings(beam_size, maxlenratio=-15), [torch.randn(length, 8) for length in lengths]
     joint = JointCtc(ctc, weight, **options)

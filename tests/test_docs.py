@@ -9,10 +9,10 @@ import pytest
 import yaml
 from helpers import write, write_audio
 
-from espnet_dropdim.cli import _attach_flags, build_parser
-from espnet_dropdim.config import SHARE, merge, read_yaml
+from espnet_dropdim.cli.commands import _attach_flags, build_parser
 from espnet_dropdim.recipe.plan import plan
-from espnet_dropdim.training.tasks import check_config
+from espnet_dropdim.support.config import SHARE, merge, read_yaml
+from espnet_dropdim.training.command import check_config
 
 PAGES = [SHARE / "README.md", *sorted(SHARE.glob("docs/*.md"))]
 

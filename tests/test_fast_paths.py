@@ -7,12 +7,12 @@ import torch
 from tiny_task import NOISE, history
 
 from espnet_dropdim.dropout import DropDimRandom
-from espnet_dropdim.inputs import parse_args
+from espnet_dropdim.espnet.arguments import parse_args
 from espnet_dropdim.nets import linear
-from espnet_dropdim.nets.decoder import DropDimTransformerDecoder
-from espnet_dropdim.nets.packing import Packing
+from espnet_dropdim.nets.transformer.decoder import DropDimTransformerDecoder
+from espnet_dropdim.nets.transformer.packing import Packing
 from espnet_dropdim.plugin import ESPNET_TASKS
-from espnet_dropdim.training.tasks import TRAINING_TASKS, train
+from espnet_dropdim.training.command import TRAINING_TASKS, train
 
 
 def padded_batch(task):

@@ -11,11 +11,11 @@ import pytest
 import soundfile
 from helpers import write, write_audio
 
-from espnet_dropdim.corpora.demo import WORD_BANK
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.files import read_table
-from espnet_dropdim.prep import features
-from espnet_dropdim.prep.frontend import compute_features
+from espnet_dropdim.data import features
+from espnet_dropdim.data.corpora.demo import WORD_BANK
+from espnet_dropdim.data.frontend import compute_features
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.files import read_table
 
 KALDI_FLAGS = {"mfcc": ["--num-ceps=80", "--use-energy=false"], "fbank": []}
 

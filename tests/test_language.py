@@ -9,14 +9,14 @@ from helpers import write
 from tiny_task import history, weights
 
 from espnet_dropdim.dropout import Concrete, Gaussian, Variational
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.model import load_network
-from espnet_dropdim.nets import cells
-from espnet_dropdim.nets.rnn import DropDimRNN
-from espnet_dropdim.nets.stream_model import AnnealOnRise
+from espnet_dropdim.inference.model import load_network
+from espnet_dropdim.nets.rnn import cells
+from espnet_dropdim.nets.rnn.language_model import DropDimRNN
+from espnet_dropdim.nets.rnn.stream_model import AnnealOnRise
 from espnet_dropdim.plugin import ESPNET_TASKS
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.training.command import train
 from espnet_dropdim.training.streams import cut
-from espnet_dropdim.training.tasks import train
 
 CELLS = ["lstm", "gru", "highway"]
 SMALL = "--lm_conf embed_dim=8 --lm_conf hidden_size=8 --max_epoch 1 --batch_size 2 --use_matplotlib false"

@@ -5,10 +5,10 @@ import sys
 import pytest
 import torch
 
-from espnet_dropdim import compat
-from espnet_dropdim.errors import UserError
+from espnet_dropdim.espnet import versions
 from espnet_dropdim.nets.loss import SmoothedLoss
 from espnet_dropdim.plugin import ESPNET_TASKS
+from espnet_dropdim.support.errors import UserError
 
 SMALL = {"attention_heads": 2, "linear_units": 12, "num_blocks": 2, "dropout_rate": 0.0, "positional_dropout_rate": 0.0}
 NOISES = [
@@ -174,7 +174,7 @@ def test_bad_options_are_refused(side, options, message):
 @pytest.mark.parametrize("per_token", [False, True])
 def test_loss_equals_espnets(smoothing, per_token):
     torch.manual_seed(0)
-    stock = compat.LabelSmoothingLoss(11, -1, smoothing, per_token)
+    stock = versions.LabelSmoothingLoss(11, -1, smoothing, per_token)
     logits, target = torch.randn(3, 4, 11, requires_grad=True), torch.randint(-1, 11, (3, 4))
     target[0, 2:] = -1
     losses = [loss(logits, target) for loss in (stock, SmoothedLoss(stock))]

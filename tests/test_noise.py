@@ -11,7 +11,7 @@ from scipy.stats import chisquare
 
 from espnet_dropdim import DropDimRandom, DropDimSpan
 from espnet_dropdim.dropout import KINDS, Bernoulli, DropAttention, DropHead, build_noise, set_progress
-from espnet_dropdim.errors import UserError
+from espnet_dropdim.support.errors import UserError
 
 
 @pytest.fixture(autouse=True)

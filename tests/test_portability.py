@@ -15,8 +15,8 @@ from helpers import write, write_audio
 from test_nets import Recorder, build, forward
 
 import espnet_dropdim
-from espnet_dropdim.files import read_lines, read_table
-from espnet_dropdim.prep.text import text_rules
+from espnet_dropdim.data.text import text_rules
+from espnet_dropdim.support.files import read_lines, read_table
 
 PYTHON = str(Path(sys.executable).with_name("espnet-dropdim-python"))
 CONFORMER = {"macaron_style": True, "cnn_module_kernel": 3}
@@ -50,7 +50,7 @@ def test_todays_encoders_are_stock_but_for_a_noise_after_each_sum(name, options,
 @pytest.fixture(scope="module")
 def exported(trained, tmp_path_factory):
     """Each task's model, exported and then moved."""
-    from espnet_dropdim.cli import main
+    from espnet_dropdim.cli.commands import main
 
     folder = tmp_path_factory.mktemp("models")
     for task in ("asr", "mt", "st"):

@@ -13,8 +13,8 @@ import pytest
 import torch
 from tiny_task import history, weights
 
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.training.tasks import train
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.training.command import train
 from espnet_dropdim.training.trainer import derive_seed
 
 COMMAND = [sys.executable, "-m", "espnet_dropdim.bin.mt_train"]

@@ -13,11 +13,11 @@ import torch
 import yaml
 from helpers import write, write_audio
 
-from espnet_dropdim.config import SHARE, parse_flags, read_yaml
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.files import locked, read_lines, read_table
 from espnet_dropdim.recipe.options import run_options
 from espnet_dropdim.recipe.plan import plan, recipe_names
+from espnet_dropdim.support.config import SHARE, parse_flags, read_yaml
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.files import locked, read_lines, read_table
 
 METHODS = ["base", "dropout", "dropattention", "drophead", "ls"]
 METHODS += [f"dropdim_{kind}{ls}" for kind in ("random", "span") for ls in ("", "_ls")]

@@ -12,8 +12,8 @@ import torch
 from helpers import TINY, write
 from tiny_task import weights
 
-from espnet_dropdim.errors import UserError
 from espnet_dropdim.launch import cluster
+from espnet_dropdim.support.errors import UserError
 
 real = pytest.mark.skipif(
     not os.environ.get("DROPDIM_TEST_SLURM"), reason="needs a Slurm to test on: .ci/with-slurm ./run.sh test"

@@ -11,11 +11,11 @@ import pytest
 import yaml
 from helpers import TINY
 
-from espnet_dropdim.config import flatten
-from espnet_dropdim.files import read_table
 from espnet_dropdim.launch.local import choose_gpus
 from espnet_dropdim.recipe.options import run_options
 from espnet_dropdim.recipe.plan import plan
+from espnet_dropdim.support.config import flatten
+from espnet_dropdim.support.files import read_table
 
 
 def test_the_demo_lists_its_trainings_without_doing_anything(cli, tmp_path):
@@ -30,7 +30,7 @@ def test_the_demo_lists_its_trainings_without_doing_anything(cli, tmp_path):
 
 
 def test_planning_a_study_does_not_import_torch():
-    code = "import sys, espnet_dropdim.study.command, espnet_dropdim.study.report; print('torch' in sys.modules)"
+    code = "import sys, espnet_dropdim.study.command, espnet_dropdim.study.report.write; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

@@ -13,11 +13,11 @@ from helpers import write
 from killing import finish, survive, with_room_for
 from tiny_task import NOISE, history, weights
 
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.files import locked
-from espnet_dropdim.nets.encoder import DropDimTransformerEncoder
+from espnet_dropdim.nets.transformer.encoder import DropDimTransformerEncoder
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.files import locked
 from espnet_dropdim.training import loop
-from espnet_dropdim.training.tasks import train
+from espnet_dropdim.training.command import train
 
 ROOT = Path(__file__).parents[1]
 
@@ -130,7 +130,7 @@ def test_the_papers_rates_stay_finite_in_float16_through_12_layers(noise):
 
 @pytest.mark.parametrize(("builds", "fails"), [("sm_75 sm_80", True), ("sm_70 sm_80", False)])
 def test_doctor_checks_the_build_against_a_v100(builds, fails, capsys, monkeypatch):
-    from espnet_dropdim.doctor import check_gpus
+    from espnet_dropdim.cli.doctor import check_gpus
 
     faked = {"is_available": True, "device_count": 4, "get_device_capability": (7, 0), "get_device_name": "V100"}
     for name, value in (faked | {"get_arch_list": builds.split()}).items():

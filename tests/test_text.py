@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sacremoses import MosesPunctNormalizer, MosesTokenizer
 
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.files import read_lines
-from espnet_dropdim.prep.subwords import load_bpe, train_bpe
-from espnet_dropdim.prep.text import text_rules
+from espnet_dropdim.data.subwords import load_bpe, train_bpe
+from espnet_dropdim.data.text import text_rules
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.files import read_lines
 
 
 @functools.cache

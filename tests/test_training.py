@@ -8,13 +8,13 @@ import torch
 from helpers import write
 from tiny_task import NOISE, history, weights
 
-from espnet_dropdim.devices import gpu_problem
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.inputs import parse_args
+from espnet_dropdim.espnet.arguments import parse_args
 from espnet_dropdim.plugin import ESPNET_TASKS
-from espnet_dropdim.precision import choose_precision
+from espnet_dropdim.support.devices import gpu_problem
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.precision import choose_precision
 from espnet_dropdim.training import checkpoints, loop
-from espnet_dropdim.training.tasks import TRAINING_TASKS, train
+from espnet_dropdim.training.command import TRAINING_TASKS, train
 from espnet_dropdim.training.trainer import derive_seed
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from espnet_dropdim.errors import exit_on_error
-from espnet_dropdim.training.tasks import train
+from espnet_dropdim.support.errors import exit_on_error
+from espnet_dropdim.training.command import train
 
 
 @exit_on_error()

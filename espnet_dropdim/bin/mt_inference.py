@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from espnet_dropdim.decoding.inference import decode
-from espnet_dropdim.errors import exit_on_error
+from espnet_dropdim.inference.decode import decode
+from espnet_dropdim.support.errors import exit_on_error
 
 
 @exit_on_error()

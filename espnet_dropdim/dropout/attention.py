@@ -5,7 +5,7 @@ from torch import Tensor
 
 from espnet_dropdim.dropout.base import Noise, checked_count, checked_rate
 from espnet_dropdim.dropout.kinds import drop_and_rescale
-from espnet_dropdim.errors import check_names
+from espnet_dropdim.support.errors import check_names
 
 
 class AttentionNoise(Noise):

@@ -6,7 +6,7 @@ from numbers import Integral, Real
 
 from torch import nn
 
-from espnet_dropdim.errors import UserError, check_names
+from espnet_dropdim.support.errors import UserError, check_names
 
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda t: 1.0,

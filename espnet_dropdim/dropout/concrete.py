@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from espnet_dropdim.dropout.base import Noise, checked_rate
 from espnet_dropdim.dropout.kinds import draw_per_sample
-from espnet_dropdim.errors import UserError
+from espnet_dropdim.support.errors import UserError
 
 TEMPERATURE, EPSILON = 0.1, 1e-6
 

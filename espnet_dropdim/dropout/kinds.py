@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from espnet_dropdim.dropout.base import Noise, RateNoise, checked_count
-from espnet_dropdim.errors import UserError
+from espnet_dropdim.support.errors import UserError
 
 
 def drop_and_rescale(x: Tensor, keep: Tensor, dim: int = -1) -> Tensor:

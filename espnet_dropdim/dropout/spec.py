@@ -9,7 +9,7 @@ from espnet_dropdim.dropout.attention import AttentionNoise, DropAttention, Drop
 from espnet_dropdim.dropout.base import Noise
 from espnet_dropdim.dropout.concrete import Concrete
 from espnet_dropdim.dropout.kinds import Bernoulli, DropDimRandom, DropDimSpan, Gaussian, Variational
-from espnet_dropdim.errors import UserError, check_names
+from espnet_dropdim.support.errors import UserError, check_names
 
 KINDS: dict[str, type[Noise]] = {
     "dropdim_random": DropDimRandom,

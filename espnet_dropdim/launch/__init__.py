@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from espnet_dropdim.errors import UserError
 from espnet_dropdim.launch.jobs import Job
+from espnet_dropdim.support.errors import UserError
 
 
 def run_jobs(jobs: Sequence[Job]) -> UserError | None:

@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from espnet_dropdim.config import SHARE, Config, read_yaml
-from espnet_dropdim.errors import UserError, check_names
+from espnet_dropdim.support.config import SHARE, Config, read_yaml
+from espnet_dropdim.support.errors import UserError, check_names
 
 NAMES = ("partition", "account", "constraint", "qos")
 KEYS = (*NAMES, "time", "memory", "cpus", "setup", "sbatch")

@@ -4,9 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.files import digest, locked, read_record, write_lines
-from espnet_dropdim.recipe import train_stage
 from espnet_dropdim.recipe.layout import Layout
 from espnet_dropdim.recipe.plan import Run
 from espnet_dropdim.recipe.runner import (
@@ -20,6 +17,9 @@ from espnet_dropdim.recipe.runner import (
     run_stages,
     working_in,
 )
+from espnet_dropdim.recipe.stages import train as train_stage
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.files import digest, locked, read_record, write_lines
 
 
 @dataclass(frozen=True, eq=False)

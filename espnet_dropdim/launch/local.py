@@ -7,15 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from unittest import mock
 
-from espnet_dropdim.errors import OutOfGpuMemory, UserError
 from espnet_dropdim.launch import status
 from espnet_dropdim.launch.jobs import Job, check_settings, finished
-from espnet_dropdim.processes import Child, wait_for_any
-from espnet_dropdim.progress import log
-from espnet_dropdim.recipe.jobs import count_gpus
+from espnet_dropdim.recipe.model_jobs import count_gpus
+from espnet_dropdim.support.errors import OutOfGpuMemory, UserError
+from espnet_dropdim.support.processes import Child, wait_for_any
+from espnet_dropdim.support.progress import log
 
 MOST_ON_A_GPU = 4
-PRELOADED = ["espnet_dropdim.training.tasks", "espnet_dropdim.decoding.inference", "matplotlib.pyplot"]
+PRELOADED = ["espnet_dropdim.training.command", "espnet_dropdim.inference.decode", "matplotlib.pyplot"]
 
 
 def _work(job: Job, threads: int) -> None:

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import submitit
 
-from espnet_dropdim.errors import UserError, exit_on_error
-from espnet_dropdim.files import digest, locked
 from espnet_dropdim.launch import status
 from espnet_dropdim.launch.cluster import Cluster, call
 from espnet_dropdim.launch.jobs import Job, check_settings, finished
-from espnet_dropdim.progress import log, show_progress
 from espnet_dropdim.recipe.plan import Run
+from espnet_dropdim.support.errors import UserError, exit_on_error
+from espnet_dropdim.support.files import digest, locked
+from espnet_dropdim.support.progress import log, show_progress
 
 MOST_TIME_OUTS, LOG_LINES = 50, 20
 
@@ -42,7 +42,7 @@ class _Task(submitit.helpers.Checkpointable):
             os.environ.update(RANK=str(here.node), WORLD_SIZE=str(here.num_nodes))
         try:
             if self.gpus:
-                from espnet_dropdim.devices import prepare_device
+                from espnet_dropdim.support.devices import prepare_device
 
                 prepare_device(self.gpus)
             if here.node:

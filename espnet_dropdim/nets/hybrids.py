@@ -13,7 +13,7 @@ from espnet2.asr.encoder.e_branchformer_encoder import EBranchformerEncoder
 from torch import Tensor, nn
 
 from espnet_dropdim.dropout import KINDS, build_noise
-from espnet_dropdim.errors import check_names
+from espnet_dropdim.support.errors import check_names
 
 _NORMS = ("norm_ff_macaron", "norm_mha", "norm_conv", "norm_ff", "norm_final")  # in the order that they run
 

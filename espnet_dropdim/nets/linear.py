@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from espnet_dropdim.errors import UserError
+from espnet_dropdim.support.errors import UserError
 
 _CPU = torch.cpu.get_capabilities()
 # torch sends float32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN uses it.

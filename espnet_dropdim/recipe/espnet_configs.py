@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from espnet_dropdim.config import Config, flatten, merge
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.prep import DIMENSIONS
-from espnet_dropdim.recipe.jobs import count_gpus, job_log
+from espnet_dropdim.data import DIMENSIONS
 from espnet_dropdim.recipe.layout import SPLITS, Layout
+from espnet_dropdim.recipe.model_jobs import count_gpus, job_log
+from espnet_dropdim.support.config import Config, flatten, merge
+from espnet_dropdim.support.errors import UserError
 
 
 def input_type(layout: Layout) -> str:
@@ -84,8 +84,8 @@ def check_settings(layout: Layout) -> None:
     run, task = layout.run, layout.run.task.name
     if not (run.exp / "checkpoint.pth").exists():
         with job_log(Path("dump/settings.log")):
-            from espnet_dropdim.decoding.options import parse_inference_args
-            from espnet_dropdim.training.tasks import check_config
+            from espnet_dropdim.espnet.decoding_flags import parse_inference_args
+            from espnet_dropdim.training.command import check_config
 
             check_config(task, training_config(layout, None))
             if not run.task.streams:

@@ -4,10 +4,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from espnet_dropdim.corpora import CORPORA, TEXT_CORPORA
-from espnet_dropdim.files import digest, read_json
-from espnet_dropdim.prep.text import SOURCE_CASE, TARGET_CASE
+from espnet_dropdim.data.corpora import CORPORA, TEXT_CORPORA
+from espnet_dropdim.data.text import SOURCE_CASE, TARGET_CASE
 from espnet_dropdim.recipe.plan import Run
+from espnet_dropdim.support.files import digest, read_json
 
 SPLITS = ("train", "valid")
 

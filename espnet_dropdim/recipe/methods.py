@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass, replace
 from functools import cache
 
-from espnet_dropdim.config import SHARE, Config, flatten, merge, read_yaml
-from espnet_dropdim.errors import UserError, check_names
+from espnet_dropdim.support.config import SHARE, Config, flatten, merge, read_yaml
+from espnet_dropdim.support.errors import UserError, check_names
 from espnet_dropdim.tasks import Task, can_host
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from espnet_dropdim.errors import UserError, check_names
+from espnet_dropdim.support.errors import UserError, check_names
 from espnet_dropdim.tasks import TASKS
 
 STAGES = {

@@ -4,11 +4,11 @@ import argparse
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
-from espnet_dropdim.config import SHARE, Config, differences, merge, parse_flags, read_espnet_config, read_yaml
-from espnet_dropdim.errors import UserError, check_names
-from espnet_dropdim.files import digest
 from espnet_dropdim.recipe.methods import apply_method, parse_methods
 from espnet_dropdim.recipe.options import STAGES, run_options
+from espnet_dropdim.support.config import SHARE, Config, differences, merge, parse_flags, read_espnet_config, read_yaml
+from espnet_dropdim.support.errors import UserError, check_names
+from espnet_dropdim.support.files import digest
 from espnet_dropdim.tasks import TASKS, Task
 
 _RECIPE_KEYS = ("train_config", "train", "inference_config", "inference", "pretrained_asr")

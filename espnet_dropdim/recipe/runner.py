@@ -7,14 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from espnet_dropdim.progress import log
-from espnet_dropdim.recipe import analysis_stage, corpus_stage, language_stages, prep_stages, score_stages, train_stage
 from espnet_dropdim.recipe.espnet_configs import check_settings
 from espnet_dropdim.recipe.layout import Layout
 from espnet_dropdim.recipe.options import STAGES
-from espnet_dropdim.recipe.pack_stage import pack
 from espnet_dropdim.recipe.plan import Run
+from espnet_dropdim.recipe.stages import analysis as analysis_stage
+from espnet_dropdim.recipe.stages import corpus as corpus_stage
+from espnet_dropdim.recipe.stages import language as language_stages
+from espnet_dropdim.recipe.stages import prepare as prep_stages
+from espnet_dropdim.recipe.stages import score as score_stages
+from espnet_dropdim.recipe.stages import train as train_stage
+from espnet_dropdim.recipe.stages.pack import pack
 from espnet_dropdim.recipe.steps import Step, Steps
+from espnet_dropdim.support.progress import log
 
 Results = dict[str, dict[str, Any]]
 Stage = Callable[[Layout], Iterator[Step]]

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.files import FORMAT, digest, locked, read_record, write_json
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.files import FORMAT, digest, locked, read_record, write_json
 
 STAMP = ".stamp.json"
 

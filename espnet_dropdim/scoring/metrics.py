@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from espnet_dropdim.errors import UserError
+from espnet_dropdim.support.errors import UserError
 
 Score = dict[str, Any]
 

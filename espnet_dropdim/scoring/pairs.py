@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from espnet_dropdim.errors import Problems, UserError
-from espnet_dropdim.files import MAX_LINE_CHARS, read_lines, read_table
+from espnet_dropdim.support.errors import Problems, UserError
+from espnet_dropdim.support.files import MAX_LINE_CHARS, read_lines, read_table
 
 
 def read_aligned(reference: Path, hypothesis: Path) -> tuple[list[str], list[str]]:

@@ -6,12 +6,12 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator
 
-from espnet_dropdim.config import Config
 from espnet_dropdim.scoring.significance import from_sums
-from espnet_dropdim.study.figures import SPREAD
-from espnet_dropdim.study.plots import Plot, heading, look, over_seeds, panels, shared_legend
+from espnet_dropdim.study.report.figures import SPREAD
+from espnet_dropdim.study.report.plots import Plot, heading, look, over_seeds, panels, shared_legend
+from espnet_dropdim.study.report.tables import COMPARISON, Table, comparison_cells
 from espnet_dropdim.study.results import METRICS, Result, by, comparable, corrected, paired
-from espnet_dropdim.study.tables import COMPARISON, Table, comparison_cells
+from espnet_dropdim.support.config import Config
 
 Parts = list[Table | Plot]
 

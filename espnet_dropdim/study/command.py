@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.files import digest
 from espnet_dropdim.launch import run_jobs, status
 from espnet_dropdim.launch.jobs import Job, finished, list_jobs
 from espnet_dropdim.recipe.methods import Method
 from espnet_dropdim.recipe.options import option_names, setting_names
 from espnet_dropdim.study.grid import Cell, expand, show
 from espnet_dropdim.study.spec import Spec, find_study, read_spec
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.files import digest
 
 
 def _listing(cells: Sequence[Cell], jobs: Sequence[Job], as_json: bool) -> str:
@@ -98,7 +98,7 @@ def study(args: argparse.Namespace) -> None:
     if args.records and not args.records.is_dir() and "done" not in found.values():
         raise UserError(f"--records {args.records}: there is no such folder, and no run here has finished")
     if args.report or not failure or "done" in found.values():
-        from espnet_dropdim.study.report import write_report
+        from espnet_dropdim.study.report.write import write_report
         from espnet_dropdim.study.results import collect
 
         outcomes = _outcomes(found, args.records, args.report)

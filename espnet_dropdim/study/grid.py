@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from espnet_dropdim.config import Config
-from espnet_dropdim.errors import UserError, check_names
-from espnet_dropdim.files import digest
 from espnet_dropdim.recipe.methods import Method
 from espnet_dropdim.recipe.options import option_names, run_options
 from espnet_dropdim.recipe.plan import Run, plan, read_recipe, recipe_names
 from espnet_dropdim.study.spec import Row, Spec
+from espnet_dropdim.support.config import Config
+from espnet_dropdim.support.errors import UserError, check_names
+from espnet_dropdim.support.files import digest
 from espnet_dropdim.tasks import TASKS
 
 MOST_RUNS = 10_000

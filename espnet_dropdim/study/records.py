@@ -10,9 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from espnet_dropdim.config import Config
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.files import (
+from espnet_dropdim.recipe.layout import Layout
+from espnet_dropdim.recipe.plan import Run
+from espnet_dropdim.recipe.runner import working_in
+from espnet_dropdim.recipe.stages.analysis import result_file, wanted
+from espnet_dropdim.recipe.stages.language import read_losses
+from espnet_dropdim.scoring.significance import sentence_statistics
+from espnet_dropdim.support.config import Config
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.files import (
     FORMAT,
     atomic,
     check_format,
@@ -23,13 +29,7 @@ from espnet_dropdim.files import (
     read_record,
     read_table,
 )
-from espnet_dropdim.progress import log
-from espnet_dropdim.recipe.analysis_stage import result_file, wanted
-from espnet_dropdim.recipe.language_stages import read_losses
-from espnet_dropdim.recipe.layout import Layout
-from espnet_dropdim.recipe.plan import Run
-from espnet_dropdim.recipe.runner import working_in
-from espnet_dropdim.scoring.significance import sentence_statistics
+from espnet_dropdim.support.progress import log
 
 
 class Finished:

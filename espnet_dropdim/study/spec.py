@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from espnet_dropdim.config import SHARE, Config, merge, read_yaml
-from espnet_dropdim.errors import UserError, check_names
+from espnet_dropdim.support.config import SHARE, Config, merge, read_yaml
+from espnet_dropdim.support.errors import UserError, check_names
 
 KEYS = (
     *("extends", "title", "description", "recipes", "methods", "baseline"),

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from espnet_dropdim.config import differences
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.files import atomic, check_format
-from espnet_dropdim.training.options import FREE_ON_RESUME, fixed_settings
-from espnet_dropdim.weights import load_tensors
+from espnet_dropdim.espnet.training_flags import FREE_ON_RESUME, fixed_settings
+from espnet_dropdim.experiment.weights import load_tensors
+from espnet_dropdim.support.config import differences
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.files import atomic, check_format
 
 
 def save(state: Any, path: Path) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from espnet2.iterators.sequence_iter_factory import RawSampler, SequenceIterFactory
 
-from espnet_dropdim.errors import UserError
+from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.training.ranks import Place
 
 _MAY_SAMPLE = ("tokenizer_encode_conf", "src_tokenizer_encode_conf", "preprocessor_conf")

@@ -14,11 +14,11 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from espnet_dropdim.dropout import learnt_rates
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.nets.layers import DecoderLayer, EncoderLayer
-from espnet_dropdim.nets.stream_model import NO_TARGET, StreamModel
-from espnet_dropdim.precision import autocast, choose_precision, keep_front_end_exact
-from espnet_dropdim.progress import log_is_on_terminal, progress_bar
+from espnet_dropdim.nets.rnn.stream_model import NO_TARGET, StreamModel
+from espnet_dropdim.nets.transformer.layers import DecoderLayer, EncoderLayer
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.precision import autocast, choose_precision, keep_front_end_exact
+from espnet_dropdim.support.progress import log_is_on_terminal, progress_bar
 from espnet_dropdim.training.data import Filler
 from espnet_dropdim.training.meter import Meter
 from espnet_dropdim.training.ranks import current_place, summed

@@ -14,9 +14,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from espnet_dropdim.devices import prepare_device
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.processes import run_together
+from espnet_dropdim.support.devices import prepare_device
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.processes import run_together
 
 # What ESPnet is told in a rank. To it each is a lone process, since we start the group and share out the batches.
 ALONE = {"dist_world_size": 1, "dist_launcher": None, "multiprocessing_distributed": False}

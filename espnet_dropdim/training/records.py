@@ -17,9 +17,9 @@ import kaldiio
 import torch
 from espnet2.utils.yaml_no_alias_safe_dump import yaml_no_alias_safe_dump
 
-from espnet_dropdim.config import SHARE
-from espnet_dropdim.files import FORMAT, atomic, digest, digest_files, read_record, read_table, write_json
-from espnet_dropdim.inputs import parts_of
+from espnet_dropdim.espnet.arguments import parts_of
+from espnet_dropdim.support.config import SHARE
+from espnet_dropdim.support.files import FORMAT, atomic, digest, digest_files, read_record, read_table, write_json
 
 PACKAGES = ("espnet_dropdim", "espnet", "torch", "numpy", "sentencepiece")
 SAMPLED = 16

@@ -11,8 +11,8 @@ from espnet2.train.dataset import ESPnetDataset
 from torch import Tensor
 from typeguard import suppress_type_checks
 
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.nets.stream_model import NO_TARGET
+from espnet_dropdim.nets.rnn.stream_model import NO_TARGET
+from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.training.ranks import Place
 
 

@@ -16,15 +16,16 @@ from espnet2.train.reporter import Reporter
 from tqdm import tqdm
 from typeguard import suppress_type_checks
 
-from espnet_dropdim import compat
 from espnet_dropdim.dropout import set_progress
-from espnet_dropdim.errors import UserError
-from espnet_dropdim.files import FORMAT
-from espnet_dropdim.progress import log
-from espnet_dropdim.training import checkpoints, options, records
+from espnet_dropdim.espnet import training_flags as options
+from espnet_dropdim.espnet import versions
+from espnet_dropdim.experiment.weights import load_state
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.files import FORMAT
+from espnet_dropdim.support.progress import log
+from espnet_dropdim.training import checkpoints, records
 from espnet_dropdim.training.loop import Loop
 from espnet_dropdim.training.ranks import summed
-from espnet_dropdim.weights import load_state
 
 SECONDS_BETWEEN_PLOTS = 120
 
@@ -163,7 +164,7 @@ class Trainer:
             "data": self.data,
             "horizon": self.horizon,
             "model": weights,
-            "reporter": compat.reporter_state(self.reporter),
+            "reporter": versions.reporter_state(self.reporter),
             "optimizers": [loop.optimizer.state_dict()],
             "schedulers": [loop.scheduler and loop.scheduler.state_dict()],
             "scaler": loop.scaler.state_dict() or None,
@@ -173,7 +174,7 @@ class Trainer:
 
     def _tidy(self) -> None:
         """What follows from the checkpoint."""
-        records.write_history(self.args, compat.reporter_state(self.reporter)["stats"], self.loop)
+        records.write_history(self.args, versions.reporter_state(self.reporter)["stats"], self.loop)
         nbest = max(self.args.keep_nbest_models)
         checkpoints.link_and_prune(self.folder, self.reporter, self.args.best_model_criterion, nbest)
 

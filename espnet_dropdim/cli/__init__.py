@@ -1,0 +1,1 @@
+"""The `espnet-dropdim` and `espnet-dropdim-python` commands."""

@@ -1,0 +1,1 @@
+"""All that knows ESPnet's insides: its versions, flags, tasks and models."""

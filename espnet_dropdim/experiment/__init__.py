@@ -1,0 +1,1 @@
+"""An experiment's folder: its identity, records and weights. Nothing here imports ESPnet."""

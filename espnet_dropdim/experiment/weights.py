@@ -1,0 +1,39 @@
+"""Reading weight files."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from espnet_dropdim.support.errors import UserError
+
+
+def load_tensors(path: Path) -> Any:
+    """A .pth file's content, on the CPU, without running any pickled code."""
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, EOFError, RuntimeError):
+        raise UserError(f"{path} is damaged, or holds more than tensors and plain data") from None
+
+
+def load_state(module: torch.nn.Module, state: dict[str, Any], path: Path) -> None:
+    """Every weight must be there and fit. ESPnet's own loading leaves missing ones random."""
+    try:
+        module.load_state_dict(state, strict=True)
+    except RuntimeError as error:
+        details = "\n".join(f"{line:.300}" for line in str(error).split("\n")[1:5])
+        raise UserError(f"the weights in {path} do not fit the configured model:\n{details}") from None
+
+
+def is_learnt_rate(name: str) -> bool:
+    return name.endswith(".rate_logit")
+
+
+def load_strictly(module: torch.nn.Module, path: Path, prefix: str = "") -> None:
+    """With a `prefix`, that part of another model, whose noises may be other ones: learnt rates are not taken."""
+    state = {name.removeprefix(prefix): value for name, value in load_tensors(path).items() if name.startswith(prefix)}
+    if prefix:
+        state = {name: value for name, value in state.items() if not is_learnt_rate(name)}
+        state |= {name: value for name, value in module.state_dict().items() if is_learnt_rate(name)}
+    load_state(module, state, path)

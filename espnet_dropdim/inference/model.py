@@ -1,0 +1,99 @@
+"""A trained model, loaded: the one way in for everything that uses one."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from espnet_dropdim.espnet import versions
+from espnet_dropdim.espnet.models import build_model, encoder_ignores_padding
+from espnet_dropdim.experiment.trained import read_model_config
+from espnet_dropdim.experiment.weights import load_strictly
+from espnet_dropdim.nets.linear import quantise
+from espnet_dropdim.plugin import ESPNET_TASKS
+from espnet_dropdim.support.precision import autocast, choose_precision, keep_front_end_exact
+from espnet_dropdim.tasks import Task
+
+CPU_POSITIONS = 2000  # encoded at once. More gain nothing on a CPU, and the subsampling would work on padding
+
+
+def load_network(espnet_task: Any, config: Path, weights: Path) -> tuple[Any, argparse.Namespace]:
+    """The network in eval mode, and its training settings. Every weight must be in the file."""
+    args = argparse.Namespace(**read_model_config(config) | {"init": None})
+    network = build_model(espnet_task.build_model, args)
+    load_strictly(network, weights)
+    return network.eval(), args
+
+
+@dataclass
+class Model:
+    task: Task
+    network: Any
+    args: argparse.Namespace
+    compute_dtype: torch.dtype = torch.float32
+
+    @classmethod
+    def load(
+        cls,
+        task: Task,
+        config: Path,
+        weights: Path,
+        device: str = "cpu",
+        dtype: str = "float32",
+        precision: str = "float32",
+    ) -> "Model":
+        network, args = load_network(ESPNET_TASKS[task.name], config, weights)
+        network.to(device, getattr(torch, dtype))
+        keep_front_end_exact(network)
+        if precision != "int8":
+            return cls(task, network, args, choose_precision(precision, torch.device(device)))
+        for part in (network.encoder, getattr(network, "decoder", None)):
+            if part is not None:
+                quantise(part)
+        return cls(task, network, args)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def computing(self) -> torch.autocast:
+        """The context in which the network runs at the precision that it was loaded for."""
+        return autocast(self.device, self.compute_dtype)
+
+    @property
+    def ctc(self) -> Any:
+        """The CTC layer over the output tokens, where one was trained."""
+        return getattr(self.network, self.task.ctc_layer, None)
+
+    @property
+    def _ignores_padding(self) -> bool:
+        """Whether an input is encoded in a padded batch as it is alone."""
+        return encoder_ignores_padding(self.network) and not (self.task.speech and self.network.frontend is not None)
+
+    def _widened(self, x: Tensor) -> Tensor:
+        """Repeat the end of a clip that is too short for the encoder's subsampling."""
+        frontend = self.network.frontend
+        frames = versions.check_short_utt(getattr(self.network.encoder, "embed", None), 0)[1]
+        missing = frames * getattr(frontend, "hop_length", 1) - len(x)
+        if not self.task.speech or missing <= 0:
+            return x
+        return torch.cat([x, (x[-1:] if len(x) else x.new_zeros(1, *x.shape[1:])).expand(missing, *x.shape[1:])])
+
+    @torch.no_grad()
+    def encode(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The encoder's output (time, dim) for each input, the same whatever else is in the batch."""
+        device, longest = self.device, max(1, *map(len, inputs))
+        size = max(1, CPU_POSITIONS // longest) if device.type == "cpu" else len(inputs)
+        size = size if self._ignores_padding else 1
+        if len(inputs) > size:
+            return [x for start in range(0, len(inputs), size) for x in self.encode(inputs[start : start + size])]
+        inputs = [self._widened(x) for x in inputs]
+        padded = pad_sequence(inputs, batch_first=True, padding_value=0 if self.task.speech else -1)  # a copy
+        output, lengths = self.network.encode(padded.to(device), torch.tensor([len(x) for x in inputs], device=device))
+        output = output[0] if isinstance(output, tuple) else output  # with intermediate CTC
+        return [row[:length] for row, length in zip(output, lengths.tolist(), strict=True)]

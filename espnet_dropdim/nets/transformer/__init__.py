@@ -1,0 +1,1 @@
+"""The Transformer encoder and decoder. Equation 1 is in layers.py."""
