@@ -1,5 +1,6 @@
 """Importing this module adds our encoders, decoder, language model and scheduler to ESPnet's tasks."""
 
+from espnet_dropdim.espnet import versions  # noqa: F401  (it must run before ESPnet's own modules are imported)
 from espnet_dropdim.nets.hybrids import DropDimConformerEncoder, DropDimEBranchformerEncoder
 from espnet_dropdim.nets.rnn.language_model import DropDimRNN
 from espnet_dropdim.nets.rnn.stream_model import AnnealOnRise

@@ -1,49 +1,100 @@
 """What makes training fast changes no result."""
 
+import copy
 from functools import partial
 
 import pytest
 import torch
-from tiny_task import NOISE, history
+from tiny_task import LAYERS, NOISE, history
 
 from espnet_dropdim.dropout import DropDimRandom
 from espnet_dropdim.espnet.arguments import parse_args
 from espnet_dropdim.nets import linear
+from espnet_dropdim.nets.int8 import Int8Linear
 from espnet_dropdim.nets.transformer.decoder import DropDimTransformerDecoder
 from espnet_dropdim.nets.transformer.packing import Packing
 from espnet_dropdim.plugin import ESPNET_TASKS
+from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.training.command import TRAINING_TASKS, train
+from espnet_dropdim.training.objective import build_objective
 
 
 def padded_batch(task):
     lengths = {"text": [6, 1, 3], "src_text": [2, 7, 4], "speech": [60, 23, 41]}
     batch = {}
-    for name in ("text", "src_text" if task == "mt" else "speech"):
+    for name in {"asr": ("text", "speech"), "mt": ("text", "src_text"), "st": lengths}[task]:
         rows = [torch.randn(n, 12) if name == "speech" else torch.randint(1, 6, (n,)) for n in lengths[name]]
         batch[name] = torch.nn.utils.rnn.pad_sequence(rows, True, 0 if name == "speech" else -1)
         batch[f"{name}_lengths"] = torch.tensor(lengths[name])
     return batch
 
 
-@pytest.mark.parametrize("per_token", ["false", "true"])
-@pytest.mark.parametrize("task", ["asr", "mt", "st"])
-def test_skipping_padding_gives_espnets_loss_and_gradients(task, per_token, flags):
-    words = flags(task, "exp", "--encoder", "transformer", "--decoder", "transformer", "--model_conf", "lsm_weight=0.1")
-    words += ["--model_conf", f"length_normalized_loss={per_token}"]
+def model_conf(*settings):
+    return [word for setting in settings for word in ("--model_conf", setting)]
+
+
+def build(task, flags, *words, tasks=TRAINING_TASKS):
+    words = ["--encoder", "transformer", "--decoder", "transformer", *model_conf("lsm_weight=0.1"), *words]
     words += [] if task == "mt" else ["--encoder_conf", "input_layer=linear"]
-    args = parse_args(TRAINING_TASKS[task].get_parser(), words)
-    ours, stock = TRAINING_TASKS[task].build_model(args), ESPNET_TASKS[task].build_model(args)
+    args = parse_args(TRAINING_TASKS[task].get_parser(), flags(task, "exp", *words))
+    model = TRAINING_TASKS[task].build_model(args)  # which fills in the defaults that ESPnet's task lacks
+    return model if tasks is TRAINING_TASKS else tasks[task].build_model(args)
+
+
+INTERMEDIATE_CTC = [*model_conf("interctc_weight=0.4"), "--encoder_conf", "{num_blocks: 3, interctc_layer_idx: [1, 2]}"]
+MULTITASK_ST = [*model_conf("asr_weight=0.3", "mtlalpha=0.4", "st_mtlalpha=0.2"), "--extra_asr_decoder", "transformer"]
+MULTITASK_ST += ["--extra_asr_decoder_conf", str(LAYERS)]
+MODELS = [("asr", []), ("mt", []), ("st", []), ("asr", INTERMEDIATE_CTC), ("st", MULTITASK_ST)]
+
+
+@pytest.mark.parametrize("per_token", [False, True])
+@pytest.mark.parametrize(("task", "words"), MODELS, ids=["asr", "mt", "st", "intermediate CTC", "multi-task ST"])
+def test_the_objective_gives_espnets_loss_statistics_and_gradients(task, words, per_token, flags):
+    words = [*words, *model_conf(f"length_normalized_loss={per_token}")]
+    ours, stock = build(task, flags, *words), build(task, flags, *words, tasks=ESPNET_TASKS)
     assert isinstance(ours.decoder, DropDimTransformerDecoder) and type(stock.decoder).__module__[:7] == "espnet2"
     stock.load_state_dict(ours.state_dict())
-    rows, batch = [], padded_batch(task)
-    ours.decoder.output_layer.register_forward_hook(lambda _, __, logits: rows.append(logits.shape[:-1]))
-    found = []
-    for model in (ours, stock):
-        loss, stats, _ = model(**{name: value.clone() for name, value in batch.items()})
-        loss.backward()
-        found.append({"loss": loss, "acc": stats["acc"]} | {name: p.grad for name, p in model.named_parameters()})
-    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-4)
-    assert rows == [(13,)]
+    batch = padded_batch(task)
+    outcome = build_objective(ours, per_token)(copy.deepcopy(batch))
+    loss, stats, weight = stock(**batch)
+    assert outcome.weight == weight
+    assert outcome.logits[-1].shape == (13, 7)  # the real positions alone
+    expected = {name: value.item() for name, value in stats.items() if value is not None and (value or "acc" in name)}
+    assert {name: value.item() for name, value in outcome.stats.items()} == pytest.approx(expected, rel=1e-4)
+    (outcome.loss + loss).backward()
+    gradients = [{name: p.grad for name, p in model.named_parameters()} for model in (ours, stock)]
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("task", ["asr", "mt", "st"])
+def test_a_deep_copy_of_a_model_is_independent(task, flags):
+    model, batch = build(task, flags), padded_batch(task)
+    twin, expected = copy.deepcopy(model), model(**copy.deepcopy(batch))[0]
+    for parameter in model.parameters():
+        parameter.data.fill_(torch.nan)
+    torch.testing.assert_close(twin(**copy.deepcopy(batch))[0], expected.detach())
+    torch.testing.assert_close(build_objective(twin)(batch).loss, expected.detach()[0])
+
+
+def test_a_front_end_stays_float32_under_autocast(flags):
+    model = build("asr", flags, "--input_size", "none", "--frontend_conf", "n_mels=12", "--normalize", "none")
+    audio, lengths = torch.randn(1, 4000), torch.tensor([4000])
+    with torch.autocast("cpu", torch.bfloat16):
+        features = model.collect_feats(audio, lengths, None, None)["feats"]
+    assert torch.equal(features, model.frontend(audio, lengths)[0])
+
+
+@pytest.mark.parametrize("noise", ["{type: dropdim_span, max_span: 2, schedule: linear}", "{type: concrete}"])
+def test_espnets_trainer_refuses_a_noise_that_it_would_not_drive(noise, flags):
+    words = ["--decoder_conf", f"after_residual={noise}", *model_conf("report_bleu=false"), "--num_att_plot", "0"]
+    with pytest.raises(UserError, match="needs espnet_dropdim's trainer"):
+        ESPNET_TASKS["mt"].main(cmd=flags("mt", "exp", *words, "--use_tensorboard", "false"))
+
+
+@pytest.mark.parametrize(("task", "key", "mode"), [("mt", "bleu", "max"), ("asr", "cer_ctc", "min")])
+def test_epochs_can_be_ranked_by_an_error_rate(task, key, mode, flags, tmp_path):
+    train(task, flags(task, "exp", "--best_model_criterion", f"valid,{key},{mode}", "--max_epoch", "1"))
+    assert key in history()[1]["valid"] and (tmp_path / f"exp/valid.{key}.ave.pth").exists()
 
 
 def test_packed_rows_get_their_samples_mask():
@@ -90,15 +141,23 @@ def test_an_int8_layer_is_close_for_rows_of_any_size_and_never_saturates():
     x = torch.cat(
         [torch.randn(4, 256) * torch.tensor([1e-3, 1, 50, 0]).view(4, 1), torch.arange(256).clamp(max=1)[None]]
     )
-    errors = (linear.Int8Linear(layer)(x) - layer(x)).norm(dim=1)
+    errors = (Int8Linear(layer)(x) - layer(x)).norm(dim=1)
     assert (errors <= 0.03 * (layer(x) - layer.bias).norm(dim=1) + 1e-6).all()
 
 
 def test_compiled_layers_train(flags, monkeypatch):
     """Traced as the compiler traces them, but run without generating code, which would need a C++ compiler."""
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph.code)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     train(
         "mt",
         flags("mt", "exp", *NOISE, "--compile", "true", "--batch_size", "24", "--encoder_conf", "dropout_rate=0.1"),
     )
     assert history()[3]["valid"]["loss"] < history()[1]["valid"]["loss"]
+    attentions = {code.count("nn.scaled_dot_product_attention(") for code in graphs}
+    assert attentions >= {1, 2}  # a whole encoder layer is one graph, and so is a decoder layer

@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 
+from espnet_dropdim.dropout import set_progress
 from espnet_dropdim.espnet import versions
 from espnet_dropdim.nets.loss import SmoothedLoss
 from espnet_dropdim.plugin import ESPNET_TASKS
@@ -72,6 +73,7 @@ def test_noise_acts_only_in_training_and_leaves_checkpoints_alone(task, side, no
     ours.load_state_dict(stock.state_dict(), strict=True)
     stock.load_state_dict(ours.state_dict(), strict=True)
     expected = forward(side, stock)
+    set_progress(ours, 1)
     noisy = forward(side, ours.train())
     assert noisy.isfinite().all() and not torch.allclose(noisy, expected, atol=1e-3)
     torch.testing.assert_close(forward(side, ours.eval()), expected, rtol=1e-4, atol=1e-5)

@@ -118,7 +118,7 @@ def test_bad_settings_are_refused_with_the_legal_values(spec, message):
 
 def test_the_modules_import_torch_alone_and_the_command_not_even_that():
     code = (
-        "import sys, espnet_dropdim.cli, espnet_dropdim.study.command, espnet_dropdim.infer;"
+        "import sys, espnet_dropdim.study.command, espnet_dropdim.cli.commands;"
         "assert 'torch' not in sys.modules;"
         "from espnet_dropdim import DropDimSpan; print(sorted({'torch', 'espnet2'} & set(sys.modules)))"
     )

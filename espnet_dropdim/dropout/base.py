@@ -25,12 +25,22 @@ class Noise(nn.Module):
         super().__init__()
         check_names([schedule], SCHEDULES, "schedule")
         self.schedule = schedule
-        self.progress = 1.0
+        self.progress: float | None = 1.0  # None until a trainer supplies it
 
     @property
     def strength(self) -> float:
         """The share of the full rate or span that applies now; 0 in eval."""
-        return SCHEDULES[self.schedule](self.progress) if self.training else 0.0
+        if not self.training:
+            return 0.0
+        return 1.0 if self.schedule == "constant" else SCHEDULES[self.schedule](self.supplied_progress("a schedule"))
+
+    def supplied_progress(self, needed_for: str) -> float:
+        if self.progress is None:
+            raise UserError(
+                f"a noise with {needed_for} needs espnet_dropdim's trainer, since ESPnet's would ignore that: "
+                "train with `python -m espnet_dropdim.bin.<task>_train`, or under `--python espnet-dropdim-python`"
+            )
+        return self.progress
 
     def check_width(self, width: int) -> None:
         """Refuse settings that do not fit vectors of this size."""

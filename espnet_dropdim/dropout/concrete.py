@@ -47,6 +47,7 @@ class Concrete(Noise):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             return x
+        self.supplied_progress("a learnt rate")  # the trainer that supplies it also adds the penalty
         rate = self.rate
         dropped = torch.sigmoid((_log_odds(rate) + _log_odds(draw_per_sample(x))) / TEMPERATURE)  # Equation 5
         return (x * ((1 - dropped) / (1 - rate))).to(x.dtype)

@@ -43,6 +43,7 @@ def build_noise(spec: Any, kinds: Mapping[str, type[N]], site: str, width: int) 
                     options[key] = float(options[key])
         noise = kinds[name](**options)
         noise.check_width(width)
+        noise.progress = None
     except UserError as error:
         raise UserError(f"{site}: {error}") from None
     return noise

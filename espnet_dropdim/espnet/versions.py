@@ -9,8 +9,6 @@ import sys
 import types
 from typing import Any
 
-import torch
-
 _OLD = int(importlib.metadata.version("espnet")[:6]) <= 202511
 
 
@@ -45,20 +43,6 @@ LengthBonus = _nets("scorers.length_bonus").LengthBonus
 BatchScorerInterface = _nets("scorer_interface").BatchScorerInterface
 BeamSearch = _nets("beam_search").BeamSearch
 check_short_utt = _nets("pytorch_backend.transformer.subsampling").check_short_utt
-
-
-def _exact_mask(embed: Any, inputs: tuple, outputs: tuple) -> tuple[torch.Tensor, torch.Tensor]:
-    lengths = inputs[1].sum(-1, keepdim=True)
-    for conv in embed.conv:
-        if hasattr(conv, "stride"):
-            lengths = (lengths - conv.kernel_size[0]) // conv.stride[0] + 1
-    return outputs[0], torch.arange(outputs[0].size(1), device=lengths.device) < lengths
-
-
-def use_exact_subsampled_lengths(embed: torch.nn.Module | None) -> None:
-    """In 202511 an utterance's length after subsampling depends on the padding in its batch."""
-    if _OLD and embed is not None and check_short_utt(embed, 0)[0]:
-        embed.register_forward_hook(_exact_mask)
 
 
 def reporter_state(reporter: Any) -> dict[str, Any]:

@@ -14,9 +14,9 @@ from espnet_dropdim.espnet import versions
 from espnet_dropdim.espnet.models import build_model, encoder_ignores_padding
 from espnet_dropdim.experiment.trained import read_model_config
 from espnet_dropdim.experiment.weights import load_strictly
-from espnet_dropdim.nets.linear import quantise
+from espnet_dropdim.nets.int8 import quantise
 from espnet_dropdim.plugin import ESPNET_TASKS
-from espnet_dropdim.support.precision import autocast, choose_precision, keep_front_end_exact
+from espnet_dropdim.support.precision import autocast, choose_precision
 from espnet_dropdim.tasks import Task
 
 CPU_POSITIONS = 2000  # encoded at once. More gain nothing on a CPU, and the subsampling would work on padding
@@ -49,7 +49,6 @@ class Model:
     ) -> "Model":
         network, args = load_network(ESPNET_TASKS[task.name], config, weights)
         network.to(device, getattr(torch, dtype))
-        keep_front_end_exact(network)
         if precision != "int8":
             return cls(task, network, args, choose_precision(precision, torch.device(device)))
         for part in (network.encoder, getattr(network, "decoder", None)):

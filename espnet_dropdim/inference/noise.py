@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from espnet_dropdim.dropout import KINDS, build_noise
+from espnet_dropdim.dropout import KINDS, build_noise, set_progress
 from espnet_dropdim.inference.model import Model
 from espnet_dropdim.nets.transformer.layers import DecoderLayer, EncoderLayer
 from espnet_dropdim.support.errors import UserError
@@ -34,6 +34,7 @@ def switch_on(spec: dict[str, Any], seed: int, model: Model) -> None:
     held = []
     for layer in layers:
         noise = build_noise(spec, KINDS, "test_noise", model.network.encoder.output_size())
+        set_progress(noise, 1.0)
         if noise.per_sample:
             held.append(_Held(noise, 3 if isinstance(layer, DecoderLayer) else 2))
         layer.after_residual = held[-1] if noise.per_sample else noise

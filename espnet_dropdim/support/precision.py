@@ -1,7 +1,5 @@
 """The number format that a device computes in."""
 
-from typing import Any
-
 import torch
 
 from espnet_dropdim.support.errors import UserError
@@ -30,9 +28,3 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
-
-
-def keep_front_end_exact(model: Any) -> None:
-    """ESPnet keeps its front ends in float32 under CUDA's autocast only."""
-    if getattr(model, "frontend", None) is not None:
-        model.frontend.forward = torch.autocast("cpu", enabled=False)(model.frontend.forward)

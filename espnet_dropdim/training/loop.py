@@ -3,24 +3,24 @@
 import argparse
 import itertools
 import logging
-import math
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
 from espnet2.schedulers.abs_scheduler import AbsBatchStepScheduler
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from espnet_dropdim.dropout import learnt_rates
-from espnet_dropdim.nets.rnn.stream_model import NO_TARGET, StreamModel
 from espnet_dropdim.nets.transformer.layers import DecoderLayer, EncoderLayer
 from espnet_dropdim.support.errors import UserError
-from espnet_dropdim.support.precision import autocast, choose_precision, keep_front_end_exact
+from espnet_dropdim.support.precision import autocast, choose_precision
 from espnet_dropdim.support.progress import log_is_on_terminal, progress_bar
 from espnet_dropdim.training.data import Filler
 from espnet_dropdim.training.meter import Meter
+from espnet_dropdim.training.objective import Outcome, build_objective
 from espnet_dropdim.training.ranks import current_place, summed
 
 log = logging.getLogger(__name__)
@@ -47,28 +47,25 @@ class Loop:
         self.dtype = choose_precision(args.precision if args.train_dtype == "float32" else "float32", self.device)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self.learnt = learnt_rates(model)
-        keep_front_end_exact(model)
-        for module in model.modules() if args.compile else ():
-            if isinstance(module, EncoderLayer | DecoderLayer):  # layers of one kind share their compiled code
-                module.forward = torch.compile(module.forward, dynamic=True)  # type: ignore[assignment, method-assign]
-        self.shared = model
+        if args.compile:
+            for module in model.modules():
+                if isinstance(module, EncoderLayer | DecoderLayer):  # layers of one kind share their compiled code
+                    module.compile(dynamic=True)
+        self.objective = build_objective(model, bool(args.model_conf.get("length_normalized_loss")))
+        self.shared: Any = self.objective
         if self.place.world > 1:
-            self.shared = DistributedDataParallel(model, find_unused_parameters=args.unused_parameters)
+            self.shared = DistributedDataParallel(self.objective, find_unused_parameters=args.unused_parameters)
 
-    def _forward(self, model: Any, batch: Batch) -> tuple[Tensor, dict[str, Tensor | None], Tensor]:
+    def _forward(self, objective: nn.Module, batch: Batch) -> Outcome:
         ids, values = batch
         values = {k: v.to(self.device, non_blocking=True) if isinstance(v, Tensor) else v for k, v in values.items()}
         with autocast(self.device, self.dtype):
-            loss, stats, weight = model(**values, utt_id=ids)
-        return loss, stats, weight * 0 if _is_filler(batch) else weight
+            outcome = objective(values | {"utt_id": ids})
+        return replace(outcome, weight=0) if _is_filler(batch) else outcome
 
     def _terms(self, batch: Batch) -> int:
-        """How many terms this batch's loss is the mean of."""
         ids, values = batch
-        if isinstance(self.model, StreamModel):
-            return int((values["targets"] != NO_TARGET).sum())
-        per_token = self.args.model_conf.get("length_normalized_loss") or hasattr(self.model, "lm")
-        return 0 if _is_filler(batch) else len(ids) + (int(values["text_lengths"].sum()) if per_token else 0)
+        return 0 if _is_filler(batch) else self.objective.terms(values | {"utt_id": ids})
 
     def _shares(self, group: list[Batch]) -> list[Any]:
         """What to multiply each loss by, so that the ranks' mean gradient is the whole batch's."""
@@ -82,10 +79,10 @@ class Loop:
         results = []
         for batch, share in zip(group, self._shares(group), strict=True):
             with self.shared.no_sync() if self.place.world > 1 and batch is not group[-1] else nullcontext():
-                loss, stats, weight = self._forward(self.shared, batch)
-                loss = sum((noise.penalty() for noise in self.learnt.values()), loss * share)  # stats leave it out
+                outcome = self._forward(self.shared, batch)
+                loss = sum((noise.penalty() for noise in self.learnt.values()), outcome.loss * share)
                 self.scaler.scale(loss / len(group)).backward()
-            results.append((stats, weight))
+            results.append((outcome.stats, outcome.weight))
         self.scaler.unscale_(self.optimizer)
         norm = torch.nn.utils.clip_grad_norm_(
             self.parameters, self.args.grad_clip, self.args.grad_clip_type, foreach=True
@@ -100,10 +97,6 @@ class Loop:
         self.scaler.update()
         self.optimizer.zero_grad()
         return finite
-
-    def _totals(self, meter: Meter) -> dict[str, float]:
-        stats = meter.means(summed)
-        return stats | ({"perplexity": math.exp(min(stats["loss"], 700))} if hasattr(self.model, "lm") else {})
 
     def train(self, batches: Iterable[Batch], title: str) -> dict[str, float]:
         """Shows a bar on a terminal; a log gets plain lines."""
@@ -127,7 +120,7 @@ class Loop:
                 f"training failed: {title} made no update, since none of its {skipped} gradients was finite. "
                 "Check the data for NaN, lower the learning rate, or try --precision float32"
             )
-        stats = self._totals(meter) if updates else {}
+        stats = self.objective.summarise(meter.means(summed)) if updates else {}
         stats |= {f"rate_{name}": noise.rate.item() for name, noise in self.learnt.items()}
         return stats | {"optim0_lr0": self.optimizer.param_groups[0]["lr"]} | ({"skipped": skipped} if skipped else {})
 
@@ -136,5 +129,6 @@ class Loop:
         self.model.eval()
         meter = Meter()
         for batch in batches:
-            meter.add(*self._forward(self.model, batch)[1:])
-        return self._totals(meter)
+            outcome = self._forward(self.objective, batch)
+            meter.add(outcome.stats, outcome.weight)
+        return self.objective.summarise(meter.means(summed))

@@ -11,7 +11,8 @@ class Meter:
         self.sums: dict[str, Tensor] = {}
         self.weights: dict[str, Tensor] = {}
 
-    def add(self, stats: Mapping[str, Tensor | None], weight: Tensor) -> None:
+    def add(self, stats: Mapping[str, Tensor | None], weight: Tensor | int) -> None:
+        weight = torch.as_tensor(weight, device=next(x.device for x in stats.values() if x is not None))
         for name, value in stats.items():
             if value is not None:
                 self.sums[name] = self.sums.get(name, 0) + value.detach().float().reshape(()) * weight.reshape(())
