@@ -1,5 +1,6 @@
 """Kills a training again and again, and restarts it, until it ends."""
 
+import itertools
 import multiprocessing
 import os
 import random
@@ -48,6 +49,27 @@ def finish(words):
     process = start(words)
     process.join()
     assert process.exitcode == 0
+
+
+def _tear(name, words):
+    """Dies with half of the third such file written."""
+    write, writes = Path.write_bytes, itertools.count(1)
+
+    def torn(path, content):
+        if name in path.name and next(writes) == 3:
+            write(path, content[: len(content) // 2])
+            os.kill(os.getpid(), signal.SIGKILL)
+        return write(path, content)
+
+    Path.write_bytes = torn
+    _work(words)
+
+
+def die_while_writing(name, words):
+    process = _context().Process(target=_tear, args=(name, words))
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
 
 
 def _writing(folder, since):

@@ -9,7 +9,9 @@ import pytest
 import yaml
 from helpers import write, write_audio
 
-from espnet_dropdim.cli.commands import _attach_flags, build_parser
+from espnet_dropdim.cli.arguments import attach_flags, given_options
+from espnet_dropdim.cli.commands import build_parser
+from espnet_dropdim.recipe.options import RunOptions
 from espnet_dropdim.recipe.plan import plan
 from espnet_dropdim.support.config import SHARE, merge, read_yaml
 from espnet_dropdim.training.command import check_config
@@ -44,9 +46,9 @@ def demo_folder(trained, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("words", list(commands()), ids=" ".join)
 def test_each_command(words, cli, demo_folder):
-    args = build_parser().parse_args(_attach_flags(words))
+    args = build_parser().parse_args(attach_flags(words))
     if words[0] == "run":
-        assert plan(args.recipe, args).config
+        assert plan(args.recipe, RunOptions().with_options(given_options(args))).config
     elif words[0] == "study":
         assert cli(*words, *([] if args.dry_run or args.status or args.report else ["--dry_run"]))
     elif words[0] == "doctor":

@@ -1,14 +1,16 @@
 """DropDim in someone else's ESPnet, and our models without us."""
 
 import importlib
-import json
+import logging
+import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import soundfile
+import soxr
 import torch
 import yaml
 from helpers import write, write_audio
@@ -16,6 +18,7 @@ from test_nets import Recorder, build, forward
 
 import espnet_dropdim
 from espnet_dropdim.data.text import text_rules
+from espnet_dropdim.support import devices
 from espnet_dropdim.support.files import read_lines, read_table
 
 PYTHON = str(Path(sys.executable).with_name("espnet-dropdim-python"))
@@ -100,8 +103,6 @@ def test_infer_translates_raw_text_as_the_recipe_did(exported, trained, cli, tmp
 
 @pytest.mark.parametrize(("task", "kind"), [("asr", "hyp"), ("st", "hyp.detok")])
 def test_infer_reads_audio_as_the_recipe_did(task, kind, exported, trained, cli, tmp_path):
-    import soundfile
-
     data, clips = trained / "data/dev.en-de", []
     for key, segment in list(read_table(data / "segments").items())[:3]:
         talk, start, end = segment.split()
@@ -113,15 +114,17 @@ def test_infer_reads_audio_as_the_recipe_did(task, kind, exported, trained, cli,
     assert "none.wav: the audio file is missing" in cli("infer", exported / task, tmp_path / "none.wav", fails=True)
 
 
-def test_export_overwrites_nothing_and_opens_an_experiment_of_release_0_1(trained, cli, tmp_path):
-    exp = shutil.copytree(trained / "exp/mt_t", tmp_path / "moved", ignore=shutil.ignore_patterns("decod*", "hist*"))
-    record = json.loads((exp / "experiment.json").read_text())
-    (exp / "experiment.json").write_text(
-        json.dumps({k: v for k, v in record.items() if "lang" not in k and k != "settings"})
-    )
-    cli("export", exp, tmp_path / "out")
-    assert json.loads((tmp_path / "out/model.json").read_text())["tgt_lang"] == "de"
-    assert "is left alone" in cli("export", exp, tmp_path / "out", fails=True)
+def test_export_overwrites_nothing(trained, cli, tmp_path):
+    cli("export", trained / "exp/mt_t", tmp_path / "out")
+    assert "is left alone" in cli("export", trained / "exp/mt_t", tmp_path / "out", fails=True)
+
+
+def test_a_pipeline_leaves_its_host_program_alone(exported, monkeypatch):
+    monkeypatch.delenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", raising=False)
+    monkeypatch.setattr(devices, "ctypes", None)  # the allocator is reached through it
+    before = dict(os.environ), torch.get_rng_state().tolist(), torch.get_num_threads(), logging.root.handlers[:]
+    assert espnet_dropdim.Pipeline(exported / "mt", ngpu=0)(["The cat sees two hats."])[0]
+    assert before == (dict(os.environ), torch.get_rng_state().tolist(), torch.get_num_threads(), logging.root.handlers)
 
 
 def test_stage_14_exports_a_model_with_learnt_rates(tiny_run, must_c, tmp_path):
@@ -186,10 +189,17 @@ def test_the_calls_of_asr_sh_work_under_our_interpreter(cli, tmp_path, monkeypat
         f"{launch} {PYTHON} {train} --init_param --ignore_init_mismatch false --output_dir exp/asr --dist_world_size 2"
     )
     assert "(2 ranks)" in Path("log").read_text() and Path("exp/asr/provenance.json").exists()
+    search = (
+        "--beam_size 3 --penalty 9 --maxlenratio -4 --maxlen_margin 0 --ctc_weight 0.3"  # so that it says something
+    )
     python("-m espnet2.bin.asr_inference --batch_size 1 --ngpu 0 --data_path_and_name_and_type wav.scp,speech,sound "
            "--key_file wav.scp --asr_train_config exp/asr/config.yaml --asr_model_file exp/asr/valid.acc.ave.pth "
-           "--output_dir out")  # fmt: skip
+           f"--output_dir out {search}")  # fmt: skip
     assert len(read_table(Path("out/1best_recog/text"))) == 6
 
     cli("export", "exp/asr", "model")
-    assert len(cli("infer", "model", write_audio(Path("new.wav"), rate=44100, channels=2)).splitlines()) == 1
+    samples = soundfile.read("5.wav")[0]
+    soundfile.write("new.wav", soxr.resample(samples, 16000, 44100)[:, None].repeat(2, 1), 44100)
+    expected = read_table(Path("out/1best_recog/text"))["u5"].replace("<sos/eos>", "")
+    same, resampled = cli("infer", "model", "5.wav", "new.wav", "--inference_args", search).splitlines()
+    assert same.strip() == expected.strip() != "" and set(resampled) & set("abc")

@@ -1,5 +1,6 @@
 """Several ranks, as real processes over gloo on loopback."""
 
+import itertools
 import json
 import os
 import signal
@@ -14,8 +15,10 @@ import torch
 from tiny_task import history, weights
 
 from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.training import loop
 from espnet_dropdim.training.command import train
-from espnet_dropdim.training.trainer import derive_seed
+from espnet_dropdim.training.loop import Loop
+from espnet_dropdim.training.ranks import Place
 
 COMMAND = [sys.executable, "-m", "espnet_dropdim.bin.mt_train"]
 
@@ -40,8 +43,19 @@ def test_two_ranks_match_one_process_and_may_take_over_its_run(flags, tmp_path):
     assert [(start["first_epoch"], start["hardware"]["ranks"]) for start in starts] == [(1, 1), (2, 2)]
 
 
-def test_no_two_seeds_epochs_or_ranks_share_a_random_stream():
-    assert len({derive_seed(s, epoch, rank) for s in range(10) for epoch in range(100) for rank in range(8)}) == 8000
+def test_no_two_seeds_epochs_or_ranks_share_a_random_stream(flags, monkeypatch):
+    """One process stands in for each rank in turn, and notes the seed that its epochs draw from."""
+    seeds, real_train = [], Loop.train
+
+    def spy(self, *arguments):
+        seeds.append(torch.initial_seed())
+        return real_train(self, *arguments)
+
+    monkeypatch.setattr(Loop, "train", spy)
+    for seed, rank in itertools.product("12", range(2)):
+        monkeypatch.setattr(loop, "current_place", lambda rank=rank: Place(rank))
+        train("mt", flags("mt", f"exp{seed}{rank}", "--seed", seed, "--max_epoch", "2"))
+    assert len(set(seeds)) == len(seeds) == 8
 
 
 def test_a_rank_that_never_joins_ends_the_job(flags):

@@ -13,8 +13,9 @@ import torch
 import yaml
 from helpers import write, write_audio
 
-from espnet_dropdim.recipe.options import run_options
-from espnet_dropdim.recipe.plan import plan, recipe_names
+from espnet_dropdim.recipe.options import RunOptions
+from espnet_dropdim.recipe.plan import plan
+from espnet_dropdim.recipe.recipes import recipe_names
 from espnet_dropdim.support.config import SHARE, parse_flags, read_yaml
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.files import locked, read_lines, read_table
@@ -24,7 +25,7 @@ METHODS += [f"dropdim_{kind}{ls}" for kind in ("random", "span") for ls in ("", 
 
 
 def planned(recipe, **options):
-    return plan(recipe, run_options(options))
+    return plan(recipe, RunOptions().with_options(options))
 
 
 @pytest.mark.parametrize(
@@ -59,10 +60,13 @@ def test_every_recipe_has_its_script_and_st_shares_asrs_data(recipe):
         assert run.pretrained.data == run.data and run.pretrained.exp.name == "asr_ls_seed3"
 
 
-@pytest.mark.parametrize("method", [*METHODS, "drophead+ls"])
-def test_every_method_trains(method, tiny_run, must_c, tmp_path):
-    tiny_run("must_c/mt1", "--corpus", must_c, "--method", method, "--stop_stage", "train")
-    assert len(list(tmp_path.glob(f"work/exp/mt_{method}_seed1_*/valid.acc.ave.pth"))) == 1
+def test_every_method_trains_to_weights_of_its_own(tiny_run, must_c, tmp_path):
+    found = set()
+    for method in [*METHODS, "drophead+ls"]:
+        tiny_run("must_c/mt1", "--corpus", must_c, "--method", method, "--stop_stage", "train")
+        [file] = tmp_path.glob(f"work/exp/mt_{method}_seed1_*/valid.acc.ave.pth")
+        found.add(torch.load(file, weights_only=True)["decoder.output_layer.weight"].numpy().tobytes())
+    assert len(found) == len(METHODS) + 1
 
 
 def test_the_tag_tells_settings_apart():
@@ -113,10 +117,10 @@ def test_a_mistake_in_espnets_settings_stops_the_run_before_the_long_stages(flag
 
 
 def test_a_misspelt_key_in_a_recipe_is_refused(monkeypatch, tmp_path):
-    monkeypatch.setattr("espnet_dropdim.recipe.plan.SHARE", tmp_path)
-    write(tmp_path / "egs2/demo/mt1/recipe.yaml", ["nbep: 100"])
+    monkeypatch.setattr("espnet_dropdim.recipe.recipes.SHARE", tmp_path)
+    write(tmp_path / "egs2/mine/mt1/recipe.yaml", ["nbep: 100"])
     with pytest.raises(UserError, match=r"recipe\.yaml: .*did you mean 'nbpe'"):
-        planned("demo/mt1")
+        planned("mine/mt1")
 
 
 def test_yaml_as_users_save_it(tmp_path):
@@ -220,13 +224,12 @@ def test_an_experiment_refuses_to_go_on_after_a_change(change, tiny_run, must_c,
     else:
         words += ["--asr_args", "--optim_conf lr=0.5"]
     expected = {
-        "text": "what changed: train text",
-        "audio": "what changed: train features",
+        "text": "train text: its content changed",
+        "audio": "train features: its content changed",
         "setting": "optim_conf.lr",
     }[change]
     assert expected in tiny_run(*words, fails=True)
-    if change != "setting":
-        assert expected in tiny_run(*words, "--stage", 12, fails=True)
+    assert expected in tiny_run(*words, "--stage", 12, fails=True)
     assert all((tmp_path / "work/exp/asr_t" / name).read_bytes() == content for name, content in before.items())
 
 

@@ -12,7 +12,7 @@ import yaml
 from helpers import TINY
 
 from espnet_dropdim.launch.local import choose_gpus
-from espnet_dropdim.recipe.options import run_options
+from espnet_dropdim.recipe.options import RunOptions
 from espnet_dropdim.recipe.plan import plan
 from espnet_dropdim.support.config import flatten
 from espnet_dropdim.support.files import read_table
@@ -133,12 +133,12 @@ def test_a_swept_value_reaches_the_noise_and_two_corpora_stay_apart(cli, tmp_pat
 
 
 def test_ordinary_dropout_is_set_everywhere_and_keeps_its_rate_in_a_noises_sweep(cli, tmp_path):
-    config = plan("multi30k/mt1", run_options({"method": "ordinary_dropout=0.3"})).config
+    config = plan("multi30k/mt1", RunOptions().with_options({"method": "ordinary_dropout=0.3"})).config
     rates = {key for key, value in flatten(config).items() if value == 0.3}
     sides = {f"{side}_conf.{kind}dropout_rate" for side in ("encoder", "decoder") for kind in ("", "positional_")}
     assert rates == {*sides, "frontend_conf.positional_dropout_rate"}
 
-    config = plan("multi30k/mt1", run_options({"method": "ordinary_dropout=0.3@decoder"})).config
+    config = plan("multi30k/mt1", RunOptions().with_options({"method": "ordinary_dropout=0.3@decoder"})).config
     assert {key.split(".")[0] for key, value in flatten(config).items() if value == 0.3} == {"decoder_conf"}
 
     tuned = {"method": "ls+ordinary_dropout", "sweep": {"value": [0.3]}}
@@ -160,7 +160,7 @@ def test_shares_of_the_data_are_nested_and_shorten_the_warm_up(cli, tmp_path):
     assert set(kept[0]) < set(kept[1]) and sum(kept[0].values()) / sum(kept[2].values()) == pytest.approx(
         0.1, abs=0.002
     )
-    run = plan("must_c/st1", run_options({"train_share": 0.1}))
+    run = plan("must_c/st1", RunOptions().with_options({"train_share": 0.1}))
     assert [each.config["scheduler_conf"]["warmup_steps"] for each in (run, run.pretrained)] == [2500, 2500]
 
 

@@ -2,15 +2,17 @@
 
 import json
 import os
+import resource
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import kaldiio
 import pytest
 import torch
 from helpers import write
-from killing import finish, survive, with_room_for
+from killing import die_while_writing, finish, survive, with_room_for
 from tiny_task import NOISE, history, weights
 
 from espnet_dropdim.nets.transformer.encoder import DropDimTransformerEncoder
@@ -25,7 +27,11 @@ ROOT = Path(__file__).parents[1]
 def test_a_killed_run_ends_on_the_same_weights(flags):
     settings = [*NOISE, "--decoder_conf", "dropout_rate=0.1", "--max_epoch", "40", "--keep_nbest_models", "3"]
     finish(["mt", *flags("mt", "calm", *settings)])
-    kills, _ = survive(["mt", *flags("mt", "exp", *settings)], "exp", 6, 0.5)
+    words = ["mt", *flags("mt", "exp", *settings)]
+    for name in ("checkpoint.pth", "epoch.pth"):
+        die_while_writing(name, words)
+        assert list(Path("exp").glob(f".*{name}.partial"))
+    kills, _ = survive(words, "exp", 6, 0.5)
     assert kills >= 2
     for name in ("40epoch.pth", "valid.acc.ave.pth"):
         torch.testing.assert_close(weights(f"exp/{name}"), weights(f"calm/{name}"), rtol=0, atol=0)
@@ -158,3 +164,55 @@ def test_the_environment_gets_a_v100_build_when_it_sees_one_or_is_told_to(tmp_pa
     assert [installs(), installs("9.0"), installs("7.0"), installs()] == ["default", None, "cu126", None]
     assert "nvidia-" not in (tmp_path / ".venv/constraints.txt").read_text()
     assert [installs(DROPDIM_GPU="other"), installs("7.0"), installs(DROPDIM_GPU="V100")] == ["default", None, "cu126"]
+
+
+def test_a_full_disk_ends_the_command_with_status_1(flags):
+    done = subprocess.run(
+        [sys.executable, "-m", "espnet_dropdim.bin.mt_train", *flags("mt")],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
+        capture_output=True,
+    )
+    assert done.returncode == 1 and b"checkpoint.pth" in done.stderr.splitlines()[-1]
+
+
+def test_a_checkpoint_from_before_a_flag_existed_resumes(flags):
+    train("mt", flags("mt", "exp", "--max_epoch", "1"))
+    state = weights("exp/checkpoint.pth")
+    del state["settings"]["scaled_embed_init"]
+    state["settings"]["a_flag_that_has_gone"] = 1
+    torch.save(state, "exp/checkpoint.pth")
+    with pytest.raises(UserError, match="scaled_embed_init: its default -> True"):
+        train("mt", flags("mt", "exp", "--scaled_embed_init", "true"))
+    train("mt", flags("mt"))
+    assert list(history()) == [1, 2, 3]
+
+
+def test_damaged_files_of_a_drop_in_are_named_before_any_training(flags):
+    train("asr", flags("asr", "exp", "--max_epoch", "2"))
+    Path("exp/1epoch.pth").rename("kept")
+    with pytest.raises(UserError, match=r"1epoch\.pth is missing or damaged"):
+        train("asr", flags("asr"))
+    Path("kept").rename("exp/1epoch.pth")
+    Path("exp/2epoch.pth").unlink()  # the checkpoint has these weights
+    train("asr", flags("asr"))
+    assert list(history()) == [1, 2, 3]
+    os.truncate("exp/checkpoint.pth", 8000)
+    with pytest.raises(UserError, match=r"checkpoint\.pth is damaged.*remove it"):
+        train("asr", flags("asr"))
+    os.truncate("feats.ark", 5000)
+    with pytest.raises(UserError, match=r"feats\.ark: is cut short"):
+        train("asr", flags("asr", "other"))
+
+
+def test_initial_weights_of_another_vocabulary_are_refused(flags):
+    train("mt", flags("mt", "parent", "--max_epoch", "1"))
+    start = "parent/valid.acc.ave.pth"
+    train("mt", flags("mt", "same", "--max_epoch", "1", "--init_param", start))
+    write(Path("tokens"), ["<blank>", "<unk>", *"dcba", "<sos/eos>"])
+    for taken in (start, f"{start}:decoder:decoder", f"{start}:::decoder"):
+        with pytest.raises(UserError, match="another vocabulary"):
+            train("mt", flags("mt", "other", "--init_param", taken))
+    train("mt", flags("mt", "other", "--max_epoch", "1", "--init_param", f"{start}:encoder:encoder"))
+    shutil.copyfile("other/1epoch.pth", start)
+    with pytest.raises(UserError, match=f"{start}: its content changed"):
+        train("mt", flags("mt", "other", "--init_param", f"{start}:encoder:encoder"))

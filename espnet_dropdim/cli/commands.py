@@ -8,48 +8,76 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from espnet_dropdim.recipe.options import (
-    add_machine_options,
+from espnet_dropdim.cli.arguments import (
+    Once,
     add_option,
-    add_run_options,
+    add_options,
     add_setting_options,
+    as_type,
+    attach_flags,
+    given_options,
+)
+from espnet_dropdim.recipe.options import (
+    DATA_OPTIONS,
+    MACHINE_OPTIONS,
+    MODEL_OPTIONS,
+    RUN_OPTIONS,
+    RunOptions,
     language,
     whole_number,
 )
 from espnet_dropdim.scoring.metrics import METRICS, score
-from espnet_dropdim.support.errors import exit_on_error
+from espnet_dropdim.support.errors import UserError, exit_on_error
+from espnet_dropdim.tasks import StageNumber
 
 
 def _run(args: argparse.Namespace) -> None:
+    from espnet_dropdim.launch import run_jobs
+    from espnet_dropdim.launch.jobs import list_jobs
     from espnet_dropdim.recipe.plan import plan
-    from espnet_dropdim.recipe.runner import SCORE, run_stages
-    from espnet_dropdim.recipe.stages.score import results_table
+    from espnet_dropdim.recipe.runner import run_recipe
+    from espnet_dropdim.recipe.stages.score import read_results, results_table
 
-    run = plan(args.recipe, args)
-    first, last = run.stages
-    if args.launcher == "slurm":
-        from espnet_dropdim.launch import run_jobs
-        from espnet_dropdim.launch.jobs import list_jobs
-
-        if failure := run_jobs(list_jobs([run])):
-            raise failure
-        if last < SCORE:
-            return
-        first = last + 1  # the jobs did it all, and only their results are read here
-    if results := run_stages(run, first, last):
-        print(f"\n{results_table(results)}\n\nResults are in {run.workdir / run.exp}")
+    run = plan(args.recipe, RunOptions().with_options(given_options(args)))
+    if run.machine.launcher == "local":
+        run_recipe(run)
+    elif failure := run_jobs(list_jobs([run])):
+        raise failure
+    if run.stages[1] >= StageNumber.SCORE:
+        print(f"\n{results_table(read_results(run))}\n\nResults are in {run.experiment.folder}")
 
 
 def _study(args: argparse.Namespace) -> None:
-    from espnet_dropdim.study.command import study
+    from espnet_dropdim.study import command
+    from espnet_dropdim.study.spec import StudyOptions
 
-    study(args)
+    if args.json and not args.dry_run:
+        raise UserError("--json goes with --dry_run; each run's figures are in its results.json")
+    options = StudyOptions(
+        study=args.study,
+        workdir=args.workdir,
+        corpora=args.corpus,
+        recipes=args.recipes,
+        seeds=args.seeds,
+        records=args.records,
+        machine=given_options(args, MACHINE_OPTIONS),
+        settings=given_options(args, DATA_OPTIONS | MODEL_OPTIONS),
+    )
+    if args.dry_run:
+        command.list_trainings(options, args.json)
+    elif args.status:
+        command.show_status(options)
+    elif args.report:
+        command.report(options)
+    else:
+        command.run(options)
 
 
 def _infer(args: argparse.Namespace) -> None:
     from espnet_dropdim.inference.pipeline import infer_files
 
-    for line in infer_files(args.model, args.files, args.inference_args, args.ngpu, args.src_lang, args.tgt_lang):
+    flags = " ".join(args.inference_args)
+    for line in infer_files(args.model, args.files, flags, args.ngpu, args.src_lang, args.tgt_lang):
         print(line, flush=True)
 
 
@@ -89,60 +117,76 @@ def build_parser() -> argparse.ArgumentParser:
 
     run = command("run", _run, "run one recipe's stages, from a corpus to a score")
     run.add_argument("recipe", metavar="RECIPE", help="a folder under egs2/, such as must_c/st1")
-    add_run_options(run)
+    add_options(run, RUN_OPTIONS | MACHINE_OPTIONS)
+    add_setting_options(run)
 
     study = command("study", _study, "run a grid of recipes, methods and seeds, and write its report")
     study.add_argument("study", metavar="NAME_OR_YAML", help="a shipped study, such as demo or table1, or a study file")
     add_option(study, "corpus", action="append", default=[], metavar="[NAME=]PATH", help="with NAME=, one per corpus")
-    add_option(study, "recipes", nargs="+", metavar="NAME", help="recipes, or a corpus, in place of the study's")
-    add_machine_options(study)
+    add_option(
+        study,
+        "recipes",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="recipes, or a corpus, in place of the study's",
+    )
+    add_options(study, MACHINE_OPTIONS)
     add_option(study, "workdir", type=Path, default=Path("work"), metavar="DIR", help="has a folder per corpus (work)")
-    add_option(study, "seeds", type=whole_number(1), metavar="N", help="how many, in place of the study's number")
-    add_option(study, "records", type=Path, metavar="DIR", help="keeps each run's results; --report reads them too")
+    add_option(
+        study, "seeds", type=as_type(whole_number(1)), metavar="N", help="how many, in place of the study's number"
+    )
+    add_option(
+        study,
+        "records",
+        action=Once,
+        type=Path,
+        metavar="DIR",
+        help="keeps each run's results; --report reads them too",
+    )
     instead = study.add_mutually_exclusive_group()
     add_option(instead, "dry_run", action="store_true", help="list the trainings and stop")
     add_option(instead, "status", action="store_true", help="show each job's progress and the time left, and stop")
     add_option(instead, "report", action="store_true", help="write the report from what has finished, and stop")
     add_option(study, "json", action="store_true", help="with --dry_run: list them as JSON")
     add_setting_options(study)
-    study.set_defaults(nj=None)  # so that the study file may set it
 
     infer = command("infer", _infer, "transcribe or translate audio files, or translate lines of text")
     infer.add_argument("model", type=Path, metavar="MODEL_DIR", help="an experiment or an exported model")
     infer.add_argument("files", type=Path, nargs="+", metavar="FILE", help="audio, or for MT text; - reads the input")
     add_option(infer, "ngpu", type=int, choices=[0, 1], help="default: 1 if there is one")
-    add_option(infer, "inference_args", default="", metavar="FLAGS", help="decoding flags, such as '--beam_size 4'")
+    add_option(
+        infer,
+        "inference_args",
+        action="append",
+        default=[],
+        metavar="FLAGS",
+        help="decoding flags, such as '--beam_size 4'",
+    )
     for name in ("src_lang", "tgt_lang"):
-        add_option(infer, name, type=language, metavar="LANG", help="default: the model's")
+        add_option(infer, name, type=as_type(language), metavar="LANG", help="default: the model's")
 
     export = command("export", _export, "write a model as one folder that plain ESPnet loads")
     export.add_argument("exp", type=Path, metavar="EXP_DIR")
     export.add_argument("out", type=Path, metavar="OUT_DIR")
 
     scoring = command("score", _score, "score hypotheses against references")
-    add_option(scoring, "metric", choices=METRICS, required=True, help="bleu is multi-bleu; it and wer lowercase")
-    add_option(scoring, "ref", type=Path, required=True, metavar="FILE")
-    add_option(scoring, "hyp", type=Path, required=True, metavar="FILE")
+    add_option(
+        scoring, "metric", action=Once, choices=METRICS, required=True, help="bleu is multi-bleu; it and wer lowercase"
+    )
+    add_option(scoring, "ref", action=Once, type=Path, required=True, metavar="FILE")
+    add_option(scoring, "hyp", action=Once, type=Path, required=True, metavar="FILE")
     add_option(scoring, "keyed", action="store_true", help="the files are Kaldi tables, `id text`")
     add_option(scoring, "lowercase", action="store_true", help="ignore case in sacrebleu and chrf, as the recipes do")
     add_option(scoring, "json", action="store_true")
 
     doctor = command("doctor", _doctor, "check versions, GPU kernels, Slurm and a corpus, and change nothing")
-    add_option(doctor, "slurm_config", type=Path, metavar="FILE")
-    add_option(doctor, "corpus", type=Path, metavar="PATH")
-    add_option(doctor, "src_lang", type=language, metavar="LANG")
-    add_option(doctor, "tgt_lang", type=language, metavar="LANG")
+    add_option(doctor, "slurm_config", action=Once, type=Path, metavar="FILE")
+    add_option(doctor, "corpus", action=Once, type=Path, metavar="PATH")
+    add_option(doctor, "src_lang", type=as_type(language), metavar="LANG")
+    add_option(doctor, "tgt_lang", type=as_type(language), metavar="LANG")
     return parser
-
-
-def _attach_flags(words: Sequence[str]) -> list[str]:
-    """argparse takes the value in `--asr_args --max_epoch=3` for an option of its own."""
-    attached: list[str] = []
-    for word in words:
-        if attached and attached[-1].startswith("--") and attached[-1].endswith(("_args", "-args")):
-            word = f"{attached.pop()}={word}"
-        attached.append(word)
-    return attached
 
 
 @exit_on_error()
@@ -150,7 +194,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     from espnet_dropdim.support.progress import show_progress
 
     words = sys.argv[1:] if argv is None else argv
-    args = build_parser().parse_args(_attach_flags(words))
+    args = build_parser().parse_args(attach_flags(words))
     os.environ["ESPNET_DROPDIM_COMMAND"] = shlex.join(["espnet-dropdim", *words])  # for the jobs' records
     show_progress()
     vars(args).pop("action")(args)

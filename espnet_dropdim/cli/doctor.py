@@ -12,7 +12,7 @@ from espnet_dropdim.data.corpora.check import read_and_check
 from espnet_dropdim.data.corpora.locate import check_language, find_archives, find_root
 from espnet_dropdim.data.corpora.records import Corpus, Source
 from espnet_dropdim.launch.cluster import Cluster, describe
-from espnet_dropdim.recipe.plan import read_recipe, recipe_names
+from espnet_dropdim.recipe.recipes import read_recipe, recipe_names
 from espnet_dropdim.support.errors import UserError
 
 PACKAGES = ("espnet_dropdim", "espnet", "torch", "typeguard", "numpy", "sacrebleu")
@@ -64,7 +64,7 @@ def check_slurm(path: Path | None) -> bool:
 
 
 def _languages(name: str, src: str | None, tgt: str | None) -> tuple[str, str]:
-    _, data = read_recipe(next(recipe for recipe in recipe_names() if recipe.startswith(f"{name}/")))
+    data = read_recipe(next(recipe for recipe in recipe_names() if recipe.startswith(f"{name}/"))).data
     return src or data.src_lang, tgt or data.tgt_lang
 
 

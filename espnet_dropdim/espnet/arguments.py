@@ -1,9 +1,12 @@
 """Checks on the settings and data files that ESPnet is about to be given."""
 
 import argparse
+import struct
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import kaldiio
 
 from espnet_dropdim.support.config import read_espnet_config
 from espnet_dropdim.support.errors import Problems, UserError, check_names
@@ -50,15 +53,34 @@ def parts_of(table: Path) -> list[Path]:
     return sorted(table.glob("split.*")) or [table]
 
 
+def _check_ark_ends(entries: Sequence[str], problems: Problems) -> None:
+    """Read the last matrix of each ark. kaldiio would fail on a cut one in the middle of an epoch, with no message."""
+    last_offsets: dict[str, int] = {}
+    for ark, _, offset in (entry.rpartition(":") for entry in entries):
+        if offset.isdecimal():
+            last_offsets[ark] = max(int(offset), last_offsets.get(ark, 0))
+    for ark, last in last_offsets.items():
+        try:
+            kaldiio.load_mat(f"{ark}:{last}")
+        except (AssertionError, ValueError, RuntimeError, struct.error):
+            problems.add(ark, "is cut short or damaged; compute these features again")
+
+
 def check_data_files(triples: Iterable[Sequence[str]]) -> None:
-    """Refuse repeated ids, and scp entries that ESPnet would run as commands."""
+    """Refuse repeated ids, arks that are cut short, and scp entries that ESPnet would run as commands."""
     problems = Problems()
-    scps = [Path(name) for name, _, kind in triples if kind == "kaldi_ark" or "sound" in kind]
-    for scp in scps:
-        for path in parts_of(scp):
+    for name, _, kind in triples:
+        if kind != "kaldi_ark" and "sound" not in kind:
+            continue
+        for path in parts_of(Path(name)):
+            entries = []
             for number, _, entry in table_rows(path, problems):
                 if is_command(entry) or is_command(entry.rpartition(":")[0].strip()):
                     problems.add(
                         f"{path}:{number}", "is a command, and commands are never run; write its output to a file"
                     )
+                else:
+                    entries.append(entry)
+            if kind == "kaldi_ark":
+                _check_ark_ends(entries, problems)
     problems.raise_any()

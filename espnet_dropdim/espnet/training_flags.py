@@ -1,13 +1,10 @@
-"""The options that our trainer adds, those that it lacks, and those that a resumed run may change."""
+"""The options that our trainer adds, and those that it lacks."""
 
 import argparse
 import importlib.util
-import json
-from typing import Any
 
 from espnet2.utils.types import str2bool
 
-from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.errors import Problems
 from espnet_dropdim.support.precision import PRECISIONS
 
@@ -24,15 +21,6 @@ UNSUPPORTED = (
     "use_wandb",
 )
 
-# Changing one of these does not change what an epoch learns.
-FREE_ON_RESUME = {
-    *("config", "output_dir", "resume", "version", "max_epoch", "patience"),
-    *("log_level", "log_interval", "use_matplotlib", "use_tensorboard", "detect_anomaly", "compile"),
-    *("ngpu", "num_workers", "max_cache_size", "max_cache_fd", "valid_max_cache_size"),
-    *("distributed", "multiprocessing_distributed", "unused_parameters", "local_rank", "dist_rank", "dist_world_size"),
-    *("dist_backend", "dist_init_method", "dist_launcher", "dist_master_addr", "dist_master_port", "dist_timeout"),
-}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("espnet_dropdim")
@@ -47,6 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--init_encoder", help="A model file whose encoder, all of it, is this one's start")
     group.add_argument("--dist_timeout", type=int, default=300, help="Seconds that a rank waits for the others")
     parser.set_defaults(num_att_plot=0, use_tensorboard=False)
+    # ESPnet reads these two from torch's global state, which an earlier training in this process has changed.
+    parser.set_defaults(cudnn_enabled=True, cudnn_benchmark=False)
 
 
 def check_options(args: argparse.Namespace) -> None:
@@ -68,9 +58,3 @@ def check_options(args: argparse.Namespace) -> None:
     if not 0 <= args.model_conf.get("lsm_weight", 0) < 1:
         problems.add("model_conf.lsm_weight", f"must be in [0, 1), not {args.model_conf['lsm_weight']}")
     problems.raise_any()
-
-
-def fixed_settings(args: argparse.Namespace) -> Config:
-    """The settings that a resumed run must share with its checkpoint, as plain data."""
-    settings: dict[str, Any] = {key: value for key, value in vars(args).items() if key not in FREE_ON_RESUME}
-    return json.loads(json.dumps(settings, default=str))

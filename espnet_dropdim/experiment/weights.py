@@ -9,12 +9,15 @@ import torch
 from espnet_dropdim.support.errors import UserError
 
 
-def load_tensors(path: Path) -> Any:
+def load_tensors(path: Path, advice: str = "restore it from a copy") -> Any:
     """A .pth file's content, on the CPU, without running any pickled code."""
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, EOFError, RuntimeError):
-        raise UserError(f"{path} is damaged, or holds more than tensors and plain data") from None
+    with path.open("rb") as file:
+        try:
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, EOFError, RuntimeError, OSError):
+            raise UserError(
+                f"{path.absolute()} is damaged, or holds more than tensors and plain data; {advice}"
+            ) from None
 
 
 def load_state(module: torch.nn.Module, state: dict[str, Any], path: Path) -> None:

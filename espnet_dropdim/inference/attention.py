@@ -7,6 +7,7 @@ import torch
 from espnet2.train.dataset import ESPnetDataset
 from torch import Tensor
 
+from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.inference.model import Model
 from espnet_dropdim.nets.transformer.attention import Attention
 from espnet_dropdim.plugin import ESPNET_TASKS
@@ -21,7 +22,7 @@ def attention_maps(task: Task, weights: Path, triples: list[Any], ngpu: int, utt
 
     The example, the mean of the heads, is of the utterance of median length, so it is the same for every model.
     """
-    model = Model.load(task, weights.with_name("config.yaml"), weights, prepare_device(min(ngpu, 1)))
+    model = Model.load(task, Experiment(weights.parent).config_file, weights, prepare_device(min(ngpu, 1)))
     network, seen = model.network, {}
     layers = getattr(network.encoder, "encoders", [None])[-1], getattr(network.decoder, "decoders", [None])[-1]
     sites = {"encoder": getattr(layers[0], "self_attn", None), "encoder-decoder": getattr(layers[1], "src_attn", None)}

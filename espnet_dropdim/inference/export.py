@@ -4,14 +4,17 @@ import copy
 import importlib.metadata
 import shutil
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
 
 import yaml
 
-from espnet_dropdim.experiment.trained import EXPORTED, Stored, named_files
+from espnet_dropdim.experiment import formats
+from espnet_dropdim.experiment.folder import Experiment
+from espnet_dropdim.experiment.trained import TrainedModel, needed_files
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.errors import UserError
-from espnet_dropdim.support.files import FORMAT, write_json, write_lines
+from espnet_dropdim.support.files import write_lines
 from espnet_dropdim.tasks import OUR_KEYS
 
 # These say where the model was trained and are of no use elsewhere.
@@ -22,11 +25,11 @@ KALDI = {
 }
 
 
-def _stock_config(stored: Stored, folder: Path) -> Config:
+def _stock_config(trained: TrainedModel, folder: Path) -> Config:
     """With ESPnet's class names, and with the files that it names copied into the folder."""
     config = {
         key: copy.deepcopy(value)
-        for key, value in stored.config.items()
+        for key, value in trained.config.items()
         if key not in PLACES and not key.endswith(("_shape_file", "_data_path_and_name_and_type"))
     }
     for key, value in list(config.items()):
@@ -34,7 +37,7 @@ def _stock_config(stored: Stored, folder: Path) -> Config:
             config[key] = value.removeprefix("dropdim_")
             config[f"{key}_conf"] = {k: v for k, v in config[f"{key}_conf"].items() if k not in OUR_KEYS}
     names: dict[str, str] = {}
-    for section, key in named_files(config):
+    for section, key in needed_files(config):
         source = Path(section[key])
         name = f"{key}_{source.name}" if source.name in names.values() else source.name
         section[key] = names.setdefault(str(source), name)
@@ -49,22 +52,22 @@ def _stock_inference(inference: Config) -> Config:
     return stock | ({"maxlenratio": 0.0} if inference.get("end_detect") and stock.get("maxlenratio") == 1 else {})
 
 
-def _input_notes(stored: Stored) -> tuple[str, list[str]]:
+def _input_notes(trained: TrainedModel) -> tuple[str, list[str]]:
     """ESPnet's name for the input file, and how to make that file."""
-    if stored.task.speech and stored.config.get("input_size") is None:
-        rate = stored.config.get("frontend_conf", {}).get("fs", "16k")
+    if trained.task.speech and trained.config.get("input_size") is None:
+        rate = trained.config.get("frontend_conf", {}).get("fs", "16k")
         return "wav.scp,speech,sound", [f"`wav.scp` has lines of `id path`, for mono audio at the rate {rate}."]
-    if stored.task.speech and stored.feats_type:
+    if feats_type := trained.preparation.feats_type:
         return "feats.scp,speech,kaldi_ark", [
             "The model reads Kaldi's features of 16 kHz, 16-bit mono audio, and normalises them itself:",
-            f"```bash\n{KALDI[stored.feats_type]} \\\n    scp:wav.scp ark,scp:$PWD/feats.ark,$PWD/feats.scp\n```",
+            f"```bash\n{KALDI[feats_type]} \\\n    scp:wav.scp ark,scp:$PWD/feats.ark,$PWD/feats.scp\n```",
             "kaldi-native-fbank gives the same with those options. Add dither to audio that holds digital silence.",
         ]
-    if stored.task.speech:
+    if trained.task.speech:
         return "feats.scp,speech,kaldi_ark", ["The model reads features made as those that it was trained on."]
-    if not stored.from_recipe:
+    if not trained.preparation.from_recipe:
         return "text,src_text,text", ["`text` has lines of `id sentence`, prepared as the training text was."]
-    lang = stored.src_lang or "LANG"
+    lang = trained.preparation.src_lang or "LANG"
     return "text,src_text,text", [
         "`text` has lines of `id sentence`: Moses' tokens in lower case, with no punctuation but apostrophes.",
         f"""```python
@@ -80,10 +83,10 @@ def prepare(line):
     ]
 
 
-def _readme(stored: Stored) -> list[str]:
-    task, (triple, notes) = stored.task.name, _input_notes(stored)
-    languages = [stored.src_lang, stored.tgt_lang if stored.task.translates else None]
-    named = f" ({' to '.join(filter(None, languages))})" if stored.src_lang else ""
+def _readme(trained: TrainedModel) -> list[str]:
+    task, (triple, notes) = trained.task.name, _input_notes(trained)
+    languages = [trained.preparation.src_lang, trained.preparation.tgt_lang if trained.task.translates else None]
+    named = f" ({' to '.join(filter(None, languages))})" if trained.preparation.src_lang else ""
     command = (
         f"python -m espnet2.bin.{task}_inference --config decode.yaml --{task}_train_config config.yaml \\\n"
         f"    --{task}_model_file model.pth --data_path_and_name_and_type /path/to/{triple} --output_dir /path/to/out"
@@ -94,7 +97,11 @@ def _readme(stored: Stored) -> list[str]:
         "outside training. ESPnet finds the files that config.yaml names from the working folder, so run this here:",
         f"```bash\n{command}\n```",
         "The hypotheses are in `out/1best_recog/text`"
-        + (", in lower case and tokenised; `sacremoses detokenize` joins the tokens." if stored.from_recipe else "."),
+        + (
+            ", in lower case and tokenised; `sacremoses detokenize` joins the tokens."
+            if trained.preparation.from_recipe
+            else "."
+        ),
         "ESPnet's search lacks espnet_dropdim's margin on the length cap, and its end detection beside a cap. So a "
         "hypothesis can differ where it reaches the cap; raise `maxlenratio` in decode.yaml if outputs are cut short.",
         "## The input",
@@ -104,27 +111,27 @@ def _readme(stored: Stored) -> list[str]:
 
 
 def write_export(source: Path, inference: Config | None, folder: Path) -> None:
-    """Fill the empty `folder`. Without `inference`, the settings are those of the experiment's latest decoding."""
+    """Fill the empty `folder`. Without `inference`, the settings are the experiment's own."""
     import torch
 
     from espnet_dropdim.experiment.weights import is_learnt_rate, load_tensors
 
-    stored = Stored.read(source)
-    inference = {k: v for k, v in (inference or stored.inference).items() if not k.startswith("lm_")}
-    weights = {name: value for name, value in load_tensors(stored.weights).items() if not is_learnt_rate(name)}
+    trained = TrainedModel.read(source)
+    inference = {k: v for k, v in (inference or trained.inference).items() if not k.startswith("lm_")}
+    weights = {name: value for name, value in load_tensors(trained.weights).items() if not is_learnt_rate(name)}
     with (folder / "model.pth").open("wb") as file:
         torch.save(weights, file)
-    for name, settings in (("config", _stock_config(stored, folder)), ("decode", _stock_inference(inference))):
+    for name, settings in (("config", _stock_config(trained, folder)), ("decode", _stock_inference(inference))):
         (folder / f"{name}.yaml").write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
-    kept = {name: getattr(stored, name) for name in ("from_recipe", "feats_type", "src_lang", "tgt_lang")}
-    write_json(folder / EXPORTED, {"format": FORMAT, "task": stored.task.name, **kept, "inference": inference})
-    write_lines(folder / "README.md", ["\n\n".join(_readme(stored))])
+    record = {"task": trained.task.name, **asdict(trained.preparation), "inference": inference}
+    formats.EXPORT.write(Experiment(folder).export_file, record)
+    write_lines(folder / "README.md", ["\n\n".join(_readme(trained))])
 
 
 def export(source: Path, folder: Path) -> None:
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{folder} exists and is left alone; name a new or an empty folder")
-    Stored.read(source)
+    TrainedModel.read(source)
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export", dir=folder.parent) as scratch:

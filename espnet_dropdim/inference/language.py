@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.inference.model import load_network
 from espnet_dropdim.nets.rnn.stream_model import NO_TARGET, token_losses
 from espnet_dropdim.plugin import ESPNET_TASKS
@@ -17,7 +18,7 @@ STREAMS = 64
 
 
 def _load(weights: Path, text: Path, ngpu: int) -> tuple[Any, Tensor, list[int]]:
-    network, args = load_network(ESPNET_TASKS["lm"], weights.with_name("config.yaml"), weights)
+    network, args = load_network(ESPNET_TASKS["lm"], Experiment(weights.parent).config_file, weights)
     device, preprocess = prepare_device(min(ngpu, 1)), ESPNET_TASKS["lm"].build_preprocess_fn(args, False)
     stream, counts = read_stream([(str(text), "text", "text")], preprocess, network.eos)
     return network.lm.to(device), stream.to(device), counts

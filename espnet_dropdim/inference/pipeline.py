@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from espnet_dropdim.data import audio
 from espnet_dropdim.data.corpora.check import MAX_SECONDS
 from espnet_dropdim.data.text import CASES, SOURCE_CASE, text_rules
-from espnet_dropdim.experiment.trained import Stored
+from espnet_dropdim.experiment.trained import TrainedModel
 from espnet_dropdim.support.config import merge, parse_flags
 from espnet_dropdim.support.errors import Problems, UserError
 from espnet_dropdim.support.files import MAX_LINE_CHARS, read_lines
@@ -43,30 +43,35 @@ class Pipeline:
         **decoding: Any,
     ) -> None:
         """`decoding` takes the decoding flags, such as beam_size=4. The languages default to the model's."""
-        stored = self.stored = Stored.read(Path(folder))
-        task = stored.task
-        self.src_lang, self.tgt_lang = src_lang or stored.src_lang, tgt_lang or stored.tgt_lang
+        trained = self.trained = TrainedModel.read(Path(folder))
+        task = trained.task
+        self.src_lang, self.tgt_lang = (
+            src_lang or trained.preparation.src_lang,
+            tgt_lang or trained.preparation.tgt_lang,
+        )
         self.output_lang = self.tgt_lang if task.translates else self.src_lang
-        if stored.from_recipe and not (self.output_lang and (task.speech or self.src_lang)):
+        if trained.preparation.from_recipe and not (self.output_lang and (task.speech or self.src_lang)):
             raise UserError(f"{folder} does not record its languages; give --src_lang and --tgt_lang")
-        if task.speech and stored.config.get("input_size") is not None and not stored.feats_type:
+        if task.speech and trained.config.get("input_size") is not None and not trained.preparation.feats_type:
             raise UserError(
                 f"{folder} was trained on features that no recipe of ours made, so they cannot be made from audio; "
                 f"decode such features with espnet_dropdim.bin.{task.name}_inference"
             )
 
+        import torch
+
         from espnet_dropdim.espnet.decoding_flags import parse_inference_args
         from espnet_dropdim.inference.decode import build_searcher, build_tokenizer
         from espnet_dropdim.inference.model import Model
         from espnet_dropdim.plugin import ESPNET_TASKS
-        from espnet_dropdim.support.devices import gpu_problem, prepare_device
+        from espnet_dropdim.support.devices import choose_device, gpu_problem
 
-        files = {"output_dir": "", "data_path_and_name_and_type": [], f"{task.name}_model_file": str(stored.weights)}
-        self.args = args = parse_inference_args(task.name, [], merge(stored.inference, decoding) | files)
-        device = prepare_device(int(gpu_problem() is None) if ngpu is None else ngpu)
-        config = stored.weights.with_name("config.yaml")
-        self.model = Model.load(task, config, stored.weights, device, args.dtype, args.precision)
-        self.searcher = build_searcher(self.model, args)
+        files = {"output_dir": "", "data_path_and_name_and_type": [], f"{task.name}_model_file": str(trained.weights)}
+        self.args = args = parse_inference_args(task.name, [], merge(trained.inference, decoding) | files)
+        device = choose_device(int(gpu_problem() is None) if ngpu is None else ngpu)
+        with torch.random.fork_rng(devices=[]):  # building a model draws its first weights
+            self.model = Model.load(task, trained.config_file, trained.weights, device, args.dtype, args.precision)
+            self.searcher = build_searcher(self.model, args)
         self.tokenizer = build_tokenizer(self.model.args.token_type, self.model.args.bpemodel)
         self.preprocess = ESPNET_TASKS[task.name].build_preprocess_fn(self.model.args, False)
 
@@ -74,16 +79,16 @@ class Pipeline:
         from espnet_dropdim.data.features import Clip, read_clips
         from espnet_dropdim.data.frontend import SAMPLE_RATE, compute_features
 
-        named = str(self.stored.config.get("frontend_conf", {}).get("fs", SAMPLE_RATE))  # such as 16k
+        named = str(self.trained.config.get("frontend_conf", {}).get("fs", SAMPLE_RATE))  # such as 16k
         rate = round(float(named.lower().replace("k", "e3")))
-        kind = self.stored.feats_type
+        kind = self.trained.preparation.feats_type
         [(_, samples)] = read_clips(path, [Clip(path.name, 0, MAX_SECONDS, 1)], SAMPLE_RATE if kind else rate)
         return compute_features(samples, kind) if kind else samples
 
     def _load(self, item: Any) -> "Tensor":
         import torch
 
-        task = self.stored.task
+        task = self.trained.task
         value = self._speech(Path(item)) if task.speech else item
         if self.preprocess:
             value = self.preprocess("input", {task.input_name: value})[task.input_name]
@@ -92,14 +97,18 @@ class Pipeline:
     def _source(self, line: str) -> str:
         if len(line) > MAX_LINE_CHARS:
             raise UserError(f"a line has {len(line):,} characters; the limit is {MAX_LINE_CHARS:,}")
-        if not (self.stored.from_recipe and self.src_lang):
+        if not (self.trained.preparation.from_recipe and self.src_lang):
             return " ".join(line.split())
         return text_rules(self.src_lang).forms(line)[CASES.index(SOURCE_CASE)]
 
     def _readable(self, tokens: list[int]) -> str:
         kept = [self.model.args.token_list[token] for token in tokens if token not in (0, self.model.network.eos)]
         text = self.tokenizer.tokens2text(kept)
-        return text_rules(self.output_lang).detokenise(text) if self.stored.from_recipe and self.output_lang else text
+        return (
+            text_rules(self.output_lang).detokenise(text)
+            if self.trained.preparation.from_recipe and self.output_lang
+            else text
+        )
 
     def __call__(self, inputs: Sequence[str | Path]) -> list[str]:
         """A sentence without words gives an empty line."""
@@ -107,9 +116,9 @@ class Pipeline:
 
         if isinstance(inputs, str | Path):
             raise UserError("give a list of inputs, even for one")
-        if self.stored.task.speech:
+        if self.trained.task.speech:
             _check_audio([Path(item) for item in inputs])
-        items = [str(item) if self.stored.task.speech else self._source(str(item)) for item in inputs]
+        items = [str(item) if self.trained.task.speech else self._source(str(item)) for item in inputs]
         found = search_all(self.searcher, list(dict.fromkeys(filter(None, items))), self._load, self.args.batch_size)
         if failed := [item for item, nbest in found.items() if not nbest]:
             raise UserError(f"there is no hypothesis for {failed[0]!r}: the model may hold NaN")
@@ -123,10 +132,13 @@ def infer_files(
 ) -> Iterator[str]:
     """A line for each audio file, or for each line of the text files. The inputs are checked before the model loads."""
     inputs: list[Any] = list(files)
-    if Stored.read(folder).task.speech:
+    if TrainedModel.read(folder).task.speech:
         _check_audio([path for path in files if isinstance(audio.duration(path), str)])
     else:
         inputs = [line for path in files for line in read_lines(Path("/dev/stdin") if str(path) == "-" else path)]
+    from espnet_dropdim.support.devices import tune_process_for_cpu
+
+    tune_process_for_cpu()
     pipeline = Pipeline(folder, ngpu, src_lang, tgt_lang, **parse_flags(flags, "--inference_args"))
     for start in range(0, len(inputs), INPUTS_AT_ONCE):
         yield from pipeline(inputs[start : start + INPUTS_AT_ONCE])

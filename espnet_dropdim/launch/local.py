@@ -27,7 +27,7 @@ def _work(job: Job, threads: int) -> None:
 
 def _start(work: Callable[[], object], job: Job, environment: Mapping[str, str]) -> Child:
     """A server that has imported ESPnet once forks the runs on the CPU. CUDA would not survive the fork."""
-    if count_gpus(job.run.options.ngpu):
+    if count_gpus(job.run.machine.ngpu):
         return Child(work, environment, None)
     multiprocessing.set_forkserver_preload(PRELOADED)
     with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""):
@@ -62,7 +62,7 @@ def choose_gpus(wanted: int, share: float, taken: Mapping[str, list[float]]) -> 
     return sorted(roomy, key=lambda gpu: sum(taken[gpu]))[:wanted] if len(roomy) >= wanted else None
 
 
-class _Machine:
+class _Scheduler:
     def __init__(self, jobs: Sequence[Job], pending: int, cores: int) -> None:
         self.jobs, self.slots = jobs, max(1, min(cores, pending))
         self.threads = int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or cores // self.slots)
@@ -73,7 +73,7 @@ class _Machine:
         """Of a GPU's memory: all, until a run of that recipe has shown in an epoch what it takes."""
         histories = [other.history() for other in self.jobs if other.run.recipe == job.run.recipe]
         seen = [history["gpu_share"] for history in histories if history and history["gpu_share"]]
-        if job in self.alone or not seen or count_gpus(job.run.options.ngpu) > 1:
+        if job in self.alone or not seen or count_gpus(job.run.machine.ngpu) > 1:
             return 1.0
         return min(1.0, 1.25 * max(seen) + 0.05)
 
@@ -82,7 +82,7 @@ class _Machine:
         if len(self.running) >= self.slots:
             return False
         gpus: list[str] | None = []
-        if wanted := count_gpus(job.run.options.ngpu):
+        if wanted := count_gpus(job.run.machine.ngpu):
             shares = {other: self._share(other) for other in self.running}
             taken = {gpu: [shares[j] for j, held in self.running.items() if gpu in held[1]] for gpu in _visible_gpus()}
             if wanted > len(taken):
@@ -100,7 +100,7 @@ def launch(jobs: Sequence[Job], cores: int) -> dict[Job, str]:
     """Returns why each job that failed did. One that fails stops only those that need it."""
     done, failures = finished(jobs), {}
     waiting = [job for job in jobs if job not in done]
-    machine, summarised = _Machine(jobs, sum(job.uses_model for job in waiting), cores), time.monotonic()
+    scheduler, summarised = _Scheduler(jobs, sum(job.uses_model for job in waiting), cores), time.monotonic()
     log.info("%d jobs, of which %d are up to date; each training logs to train.log in its folder", len(jobs), len(done))
     for job in waiting:
         job.note_error(None)
@@ -122,7 +122,7 @@ def launch(jobs: Sequence[Job], cores: int) -> dict[Job, str]:
             if (job.only_encoder or not job.uses_model) and not any(job in other.needs for other in waiting):
                 waiting.remove(job)
     try:
-        while waiting or machine.running:
+        while waiting or scheduler.running:
             for job in list(waiting):
                 started = time.monotonic()
                 if failed := [need for need in job.needs if need in failures]:
@@ -136,17 +136,17 @@ def launch(jobs: Sequence[Job], cores: int) -> dict[Job, str]:
                         end(job, None, time.monotonic() - started)
                     except (UserError, OSError) as error:
                         end(job, error, 0)
-                elif not machine.start(job):
+                elif not scheduler.start(job):
                     continue
                 waiting.remove(job)
-            if machine.running:
-                wait_for_any([child for child, *_ in machine.running.values()], 20)
-            for job, (child, gpus, started) in list(machine.running.items()):
+            if scheduler.running:
+                wait_for_any([child for child, *_ in scheduler.running.values()], 20)
+            for job, (child, gpus, started) in list(scheduler.running.items()):
                 if child.poll():
                     child.stop()
-                    del machine.running[job]
-                    if isinstance(child.error, OutOfGpuMemory) and job not in machine.alone and len(gpus) == 1:
-                        machine.alone.add(job)
+                    del scheduler.running[job]
+                    if isinstance(child.error, OutOfGpuMemory) and job not in scheduler.alone and len(gpus) == 1:
+                        scheduler.alone.add(job)
                         waiting.append(job)
                     else:
                         end(job, child.error, time.monotonic() - started)
@@ -154,6 +154,6 @@ def launch(jobs: Sequence[Job], cores: int) -> dict[Job, str]:
                 log.info("%s", status.summary(status.states(jobs, done)))
                 summarised = time.monotonic()
     finally:
-        for child, *_ in machine.running.values():
+        for child, *_ in scheduler.running.values():
             child.stop()
     return failures

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import submitit
@@ -13,10 +14,10 @@ import submitit
 from espnet_dropdim.launch import status
 from espnet_dropdim.launch.cluster import Cluster, call
 from espnet_dropdim.launch.jobs import Job, check_settings, finished
-from espnet_dropdim.recipe.plan import Run
 from espnet_dropdim.support.errors import UserError, exit_on_error
 from espnet_dropdim.support.files import digest, locked
 from espnet_dropdim.support.progress import log, show_progress
+from espnet_dropdim.tasks import StageNumber
 
 MOST_TIME_OUTS, LOG_LINES = 50, 20
 
@@ -32,8 +33,8 @@ class _Task(submitit.helpers.Checkpointable):
         show_progress()
         here, run = submitit.JobEnvironment(), self.job.run
         os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN))  # data loaders
-        for options in (run.options, *([run.pretrained.options] if isinstance(run.pretrained, Run) else [])):
-            options.ngpu, options.nj = self.gpus, int(os.environ["SLURM_CPUS_PER_TASK"])
+        machine = replace(run.machine, ngpu=self.gpus, nj=int(os.environ["SLURM_CPUS_PER_TASK"]))
+        job = replace(self.job, run=run.on(machine))
         os.environ["OMP_NUM_THREADS"] = os.environ["SLURM_CPUS_PER_TASK"]
         if here.num_nodes > 1:
             first = call("scontrol", "show", "node", "--oneliner", here.hostnames[0])
@@ -46,11 +47,11 @@ class _Task(submitit.helpers.Checkpointable):
 
                 prepare_device(self.gpus)
             if here.node:
-                self.job.follow(here.node)
+                job.follow(here.node)
             else:
-                self.job.work()
+                job.work()
         except (UserError, OSError) as error:
-            self.job.note_error(str(error))
+            job.note_error(str(error))
             raise
 
 
@@ -79,11 +80,11 @@ def queued_states(jobs: Sequence[Job]) -> dict[Job, str]:
 
 
 def _submit(job: Job, cluster: Cluster, needs: list[str], after: list[str]) -> str:
-    options = job.run.options
-    gpus = (
-        0 if not job.uses_model or job.first > 12 else cluster.default_gpus() if options.ngpu is None else options.ngpu
-    )
-    parameters = cluster.parameters(job.uses_model, gpus, (options.num_nodes or 1) if job.trains else 1)
+    machine = job.run.machine
+    gpus = 0
+    if job.uses_model and job.first <= StageNumber.DECODE:
+        gpus = cluster.default_gpus() if machine.ngpu is None else machine.ngpu
+    parameters = cluster.parameters(job.uses_model, gpus, machine.num_nodes if job.trains else 1)
     parameters["additional_parameters"] |= {"requeue": True, "kill-on-invalid-dep": "yes"}
     waits = [f"{kind}:{':'.join(ids)}" for kind, ids in (("afterok", needs), ("afterany", after)) if ids]
     executor = submitit.SlurmExecutor(job.folder, MOST_TIME_OUTS)

@@ -41,7 +41,7 @@ def seconds_left(found: Mapping[Job, str]) -> float | None:
     for job, state in found.items():
         if job.trains and state not in ("done", "failed"):
             others = alike.get((job.run.recipe, job.run.data)) or alike.get((job.run.recipe,)) or alike[()]
-            to_go = max(int(job.run.config.get("max_epoch", 40)) - epochs.get(job, 0), 0)
+            to_go = max(job.run.max_epoch - epochs.get(job, 0), 0)
             left.append(to_go * seconds.get(job, statistics.mean(others)))
     running = sum(state == "running" for state in found.values())
     return max([sum(left) / max(running, 1), *left])
@@ -59,5 +59,6 @@ def table(found: Mapping[Job, str]) -> str:
     for job, state in found.items():
         history = job.history()
         epoch = history and f"{len(history['epochs'])}/{history['max_epoch']}"
-        rows.append([job.title, state, epoch, ((job.error() or "").splitlines() or [""])[0][:80] * (state == "failed")])
+        error = job.error() if state == "failed" else None
+        rows.append([job.title, state, epoch, error and error.splitlines()[0][:80]])
     return f"{tabulate(rows, ['job', 'state', 'epoch', 'why'], 'github', disable_numparse=True)}\n\n{summary(found)}"

@@ -9,10 +9,6 @@ from espnet_dropdim.support.config import Config, flatten, merge
 from espnet_dropdim.support.errors import UserError
 
 
-def input_type(layout: Layout) -> str:
-    return "kaldi_ark" if layout.run.task.speech else "text"
-
-
 def _with_files(config: Config, files: Config) -> Config:
     given = flatten(config)
     if taken := [key for key, value in flatten(files).items() if given.get(key) not in (None, value)]:
@@ -23,70 +19,79 @@ def _with_files(config: Config, files: Config) -> Config:
     return merge(config, files)
 
 
-def _language_files(layout: Layout) -> Config:
-    files: Config = {"token_type": "word", "token_list": str(layout.run.exp / "tokens.txt"), "iterator_type": "task"}
-    for split in SPLITS:
-        files[f"{split}_data_path_and_name_and_type"] = [[str(layout.filtered / split / "text"), "text", "text"]]
-    return files
-
-
-def training_config(layout: Layout, encoder: Path | None) -> Config:
-    run, task = layout.run, layout.run.task
-    files: Config = {"output_dir": str(run.exp), "seed": run.options.seed, "resume": True}
-    files["ngpu"] = count_gpus(run.options.ngpu)
+def training_tables(layout: Layout) -> list[tuple[str, str, str]]:
+    """Each file of a split that training reads, with ESPnet's names for its data and for its type."""
+    task, targets = layout.run.task, ("text", "text", "text")
+    source_text = ("src_text", "src_text", "text")
     if task.streams:
-        return _with_files(run.config, files | _language_files(layout))
+        return [targets]
+    if not task.speech:
+        return [source_text, targets]
+    tables = [("feats.scp", task.input_name, task.input_type), targets]
+    has_transcript_loss = any(layout.run.config.get("model_conf", {}).get(key) for key in ("asr_weight", "mt_weight"))
+    return [*tables, source_text] if has_transcript_loss else tables
+
+
+def _subword_files(layout: Layout, config: Config, encoder: Path | None) -> Config:
+    run, task = layout.run, layout.run.task
     vocabulary = {
         "token_type": "bpe",
         "token_list": str(run.exp / "tokens.txt"),
         "bpemodel": str(run.exp / "bpe.model"),
     }
-    files |= vocabulary
-    defaults: Config = {"fold_length": [800 if task.speech else 150, 150]}
-    inputs = [
-        ("feats.scp" if task.speech else "src_text", task.input_name, input_type(layout)),
-        ("text", "text", "text"),
-    ]
+    files: Config = dict(vocabulary)
     if task.translates:
         files |= {f"src_{key}": value for key, value in vocabulary.items()}
     if task.speech:
         files["input_size"] = DIMENSIONS
-        defaults["normalize"] = "global_mvn"
-        if run.config.get("normalize", "global_mvn") == "global_mvn":
+        if config["normalize"] == "global_mvn":
             files["normalize_conf"] = {"stats_file": str(run.exp / "feats_stats.npz")}
-        if any(run.config.get("model_conf", {}).get(name) for name in ("asr_weight", "mt_weight")):
-            inputs.append(("src_text", "src_text", "text"))
+    for split in SPLITS:
+        shapes = [layout.stats / split / f"{name}_shape" for name in (task.input_name, "text")]
+        files[f"{split}_shape_file"] = [layout.relative(path) for path in shapes]
+    trained_here = encoder and not run.options.pretrained_asr
+    files["init_encoder"] = encoder and (layout.relative(encoder) if trained_here else str(encoder))
+    return files
+
+
+def training_config(layout: Layout, encoder: Path | None) -> Config:
+    run = layout.run
+    config = dict(run.task.recipe_defaults) | run.config
+    files: Config = {"output_dir": str(run.exp), "seed": run.seed, "resume": True, "ngpu": count_gpus(run.machine.ngpu)}
     for split in SPLITS:
         files[f"{split}_data_path_and_name_and_type"] = [
-            [str(layout.filtered / split / file), *rest] for file, *rest in inputs
+            [layout.relative(layout.filtered / split / file), name, kind]
+            for file, name, kind in training_tables(layout)
         ]
-        files[f"{split}_shape_file"] = [
-            str(layout.stats / split / f"{name}_shape") for name in (task.input_name, "text")
-        ]
-    files["init_encoder"] = encoder and str(encoder)
-    return _with_files(defaults | run.config, files)
+    if run.task.streams:
+        files |= {"token_type": "word", "token_list": str(run.exp / "tokens.txt"), "iterator_type": "task"}
+    else:
+        files |= _subword_files(layout, config, encoder)
+    return _with_files(config, files)
 
 
-def inference_config(layout: Layout, inputs: Path, output: Path) -> Config:
+def inference_config(layout: Layout, inputs: Path, output: Path, weights: Path) -> Config:
     run, task = layout.run, layout.run.task
     files = {
         "output_dir": str(output),
-        "ngpu": count_gpus(run.options.ngpu),
-        "data_path_and_name_and_type": [[str(inputs), task.input_name, input_type(layout)]],
-        f"{task.name}_train_config": str(run.exp / "config.yaml"),
-        f"{task.name}_model_file": str(run.model_file),
+        "ngpu": count_gpus(run.machine.ngpu),
+        "data_path_and_name_and_type": [[str(inputs), task.input_name, task.input_type]],
+        f"{task.name}_train_config": str(run.experiment.config_file),
+        f"{task.name}_model_file": str(weights),
     }
     return _with_files(run.inference, files)
 
 
 def check_settings(layout: Layout) -> None:
     """Refuse a mistake in the settings now, rather than after hours of data stages or training."""
-    run, task = layout.run, layout.run.task.name
-    if not (run.exp / "checkpoint.pth").exists():
-        with job_log(Path("dump/settings.log")):
-            from espnet_dropdim.espnet.decoding_flags import parse_inference_args
-            from espnet_dropdim.training.command import check_config
+    run = layout.run
+    if run.experiment.checkpoint.exists():
+        return
+    with job_log(run.workdir / "dump/settings.log"):
+        from espnet_dropdim.espnet.decoding_flags import parse_inference_args
+        from espnet_dropdim.training.command import check_config
 
-            check_config(task, training_config(layout, None))
-            if not run.task.streams:
-                parse_inference_args(task, [], inference_config(layout, Path("input"), Path("output")))
+        check_config(run.task.name, training_config(layout, None))
+        if "decode" in run.task.stages:
+            config = inference_config(layout, Path("input"), Path("output"), Path("model.pth"))
+            parse_inference_args(run.task.name, [], config)

@@ -2,41 +2,59 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from espnet_dropdim.data.corpora import CORPORA, TEXT_CORPORA
 from espnet_dropdim.data.text import SOURCE_CASE, TARGET_CASE
-from espnet_dropdim.recipe.plan import Run
-from espnet_dropdim.support.files import digest, read_json
+from espnet_dropdim.experiment import formats
+from espnet_dropdim.recipe.run import Run
+from espnet_dropdim.support.config import Config
+from espnet_dropdim.support.files import digest
 
 SPLITS = ("train", "valid")
 
 
 class Layout:
-    def __init__(self, run: Run) -> None:
-        data = run.data
-        self.run = run
-        self.corpus = (TEXT_CORPORA if run.task.streams else CORPORA)[run.corpus_name]
-        pair = f".{data.src_lang}-{data.tgt_lang}" if self.corpus.language_pairs else ""
-        self.suffix = ".lm" if run.task.streams else pair
-        self.share = f"_share{data.train_share:g}" if data.train_share < 1 else ""
-        self.record_folder = Path("data/local", f"corpus{self.suffix}")
-        # Language models keep the whole set's words at any share, so that their perplexities compare.
-        vocabulary = f"words{data.nbpe}.lm" if run.task.streams else f"bpe{data.nbpe}{self.suffix}{self.share}"
-        self.tokens = Path("data/token_list", vocabulary)
-        self.filtered = Path("dump", f"{run.task.name}_{data.fingerprint[:6]}{self.suffix}")
-        self.source_text = "text" if run.task.streams else f"text.{SOURCE_CASE}.{data.src_lang}"
-        self.translation_text = f"text.{TARGET_CASE}.{data.tgt_lang}"
-        self.output_text = self.translation_text if run.task.translates else self.source_text
+    """Its paths are absolute. In ESPnet's configs and in scp files they are `relative`, as in egs2."""
 
-    def read_record(self) -> Any:
-        """What stage 1 found, or None."""
-        return read_json(self.record_folder / "corpus.json")
+    def __init__(self, run: Run) -> None:
+        data, task = run.data, run.task
+        self.run = run
+        self.share = f"_share{data.train_share:g}" if data.train_share < 1 else ""
+        self.translation_text = f"text.{TARGET_CASE}.{data.tgt_lang}"
+        if task.streams:
+            self.corpus = TEXT_CORPORA[run.corpus_name]
+            self.suffix = ".lm"
+            self.source_text = "text"
+            vocabulary = f"words{data.nbpe}.lm"  # the whole set's at any share, so that perplexities compare
+        else:
+            self.corpus = CORPORA[run.corpus_name]
+            self.suffix = f".{data.src_lang}-{data.tgt_lang}" if self.corpus.language_pairs else ""
+            self.source_text = f"text.{SOURCE_CASE}.{data.src_lang}"
+            vocabulary = f"bpe{data.nbpe}{self.suffix}{self.share}"
+        self.output_text = self.translation_text if task.translates else self.source_text
+        self.record_folder = run.workdir / "data/local" / f"corpus{self.suffix}"
+        self.tokens = run.workdir / "data/token_list" / vocabulary
+        self.filtered = run.workdir / "dump" / f"{task.name}_{data.fingerprint[:6]}{self.suffix}"
+
+    def relative(self, path: Path) -> str:
+        """So that the work folder can be moved, and its own path can hold any character."""
+        return str(path.relative_to(self.run.workdir))
+
+    def read_record(self) -> Config | None:
+        """What stage 1 found, or None before it has run."""
+        return formats.CORPUS.read_if_whole(self.record_folder / "corpus.json")
 
     @cached_property
+    def record(self) -> Config:
+        """As `read_record`, for the stages after the first."""
+        if not (record := self.read_record()):
+            raise FileNotFoundError(f"{self.record_folder / 'corpus.json'} is missing; run from --stage 1")
+        return record
+
+    @property
     def sets(self) -> list[str]:
-        """Training, validation, then the test sets. Known once stage 1 has run."""
-        return self.read_record()["sets"]
+        """Training, validation, then the test sets."""
+        return self.record["sets"]
 
     def shown(self, name: str) -> str:
         """A set's name in the results."""
@@ -53,7 +71,13 @@ class Layout:
         factors = self.run.data.speed_perturb_factors
         if factors == (1.0,) or not self.run.task.speech:
             return self.base_set
-        return f"{self.base_set}_sp" + ("" if factors == (0.9, 1.0, 1.1) else "_".join(f"{f:g}" for f in factors))
+        if factors == (0.9, 1.0, 1.1):
+            return f"{self.base_set}_sp"
+        return f"{self.base_set}_sp" + "_".join(f"{factor:g}" for factor in factors)
+
+    @property
+    def valid_set(self) -> str:
+        return self.sets[1]
 
     @property
     def scored_sets(self) -> list[str]:
@@ -62,7 +86,8 @@ class Layout:
     @property
     def reported_set(self) -> str:
         """The first test set, or the validation set where a corpus has no other."""
-        return self.sets[:3][-1]
+        test_sets = self.sets[2:]
+        return test_sets[0] if test_sets else self.valid_set
 
     @property
     def stats(self) -> Path:
@@ -72,18 +97,23 @@ class Layout:
     def length_rules(self) -> tuple[str, bool] | None:
         """A speech model's subsampling, and whether a CTC loss sits on it. Both bound what it can train on."""
         config, task = self.run.config, self.run.task
-        return (
-            (config.get("encoder_conf", {}).get("input_layer", "conv2d"), task.trains_ctc(config))
-            if task.speech
-            else None
-        )
+        if not task.speech:
+            return None
+        return config.get("encoder_conf", {}).get("input_layer", "conv2d"), task.trains_ctc(config)
+
+    def data(self, name: str) -> Path:
+        """A set's Kaldi folder."""
+        return self.run.workdir / "data" / name
+
+    def references(self, name: str) -> Path:
+        return self.data(name) / self.output_text
 
     def features(self, name: str) -> Path:
-        return Path("dump", self.run.data.feats_type, name)
+        return self.run.workdir / "dump" / self.run.data.feats_type / name
 
     def model_input(self, name: str) -> Path:
         """The table that the model reads for a set."""
-        return self.features(name) / "feats.scp" if self.run.task.speech else Path("data", name, self.source_text)
+        return self.features(name) / "feats.scp" if self.run.task.speech else self.data(name) / self.source_text
 
     def input_content(self, name: str) -> Path:
         """A file that changes whenever the model's input for this set does."""

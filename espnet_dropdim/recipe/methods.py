@@ -7,7 +7,8 @@ import re
 from dataclasses import dataclass, replace
 from functools import cache
 
-from espnet_dropdim.support.config import SHARE, Config, flatten, merge, read_yaml
+from espnet_dropdim.experiment.identity import plain_settings
+from espnet_dropdim.support.config import SHARE, Config, flatten, merge, nested, read_yaml
 from espnet_dropdim.support.errors import UserError, check_names
 from espnet_dropdim.tasks import Task, can_host
 
@@ -28,57 +29,67 @@ class Method:
         match = re.fullmatch(r"([^=@]*)(?:=([^@]*))?(?:@([^=]*))?", text.strip().lower())
         if not match:
             raise UserError(f"--method {text}: expected NAME, NAME=VALUE, NAME@SITE or NAME=VALUE@SITE")
-        check_names([match[1]], _table(), "method")
+        name, value, site = match.groups()
+        check_names([name], _table(), "method")
         try:
-            value = None if match[2] is None else float(match[2])
+            number = None if value is None else float(value)
         except ValueError:
             raise UserError(f"--method {text}: the value after = must be a number") from None
-        return cls(match[1], value, None if match[3] == "all" else match[3])
+        return cls(name, number, None if site == "all" else site)
 
     def __str__(self) -> str:
-        return (
-            self.name + ("" if self.value is None else f"={self.value:.10g}") + (f"@{self.site}" if self.site else "")
-        )
+        value = "" if self.value is None else f"={self.value:.10g}"
+        site = f"@{self.site}" if self.site else ""
+        return f"{self.name}{value}{site}"
+
+    @property
+    def _rows(self) -> list[Config]:
+        return [_table()[name] for name in _table()[self.name].get("combines", [self.name])]
 
     @property
     def has_noise(self) -> bool:
         """Whether it adds a noise, as ordinary dropout's rate does not."""
-        names = _table()[self.name].get("combines", [self.name])
-        return any(key.endswith(".type") for name in names for key in flatten(_table()[name]))
+        return any(key.endswith(".type") for row in self._rows for key in flatten(row))
+
+    def _with_value(self, part: Config, value: float) -> Config:
+        """The value replaces the part's first number, wherever that number stands in it."""
+        numbers = {key: old for key, old in flatten(part).items() if not isinstance(old, str)}
+        if not numbers:
+            raise UserError(f"--method {self}: {self.name} has no value to set")
+        first = next(iter(numbers.values()))
+        for key, old in numbers.items():
+            if old == first:
+                part = merge(part, nested(key, int(value) if value.is_integer() and "span" in key else value))
+        return part
 
     def parts(self, task: Task) -> list[Config]:
         """Its overlays for this task. Their `noise` has not yet gone to its sites."""
         parts = []
-        for name in _table()[self.name].get("combines", [self.name]):
-            entry = _table()[name]
-            if entry and task.name not in entry and (task.streams or "all" not in entry):
+        for row in self._rows:
+            for_all = {} if task.streams else row.get("all", {})
+            part = merge(for_all, row.get(task.name, {}))
+            if row and not part:
                 raise UserError(f"--method {self.name} does not apply to {task.name}; set its noise in the config")
-            parts.append(merge({} if task.streams else entry.get("all", {}), entry.get(task.name, {})))
+            parts.append(part)
         if self.site:
             check_names([self.site], ["all", *task.sites], "site")
             if not any("noise" in part for part in parts):
                 raise UserError(f"--method {self}: {self.name} has no noise to place")
         if self.value is not None:
-            numbers = {key: old for key, old in flatten(parts[0]).items() if not isinstance(old, str)}
-            if not numbers:
-                raise UserError(f"--method {self}: {self.name} has no value to set")
-            first = next(iter(numbers.values()))
-            for path in [key for key, old in numbers.items() if old == first]:
-                change: object = int(self.value) if self.value.is_integer() and "span" in path else self.value
-                for key in reversed(path.split(".")):
-                    change = {key: change}
-                parts[0] = merge(parts[0], change)  # type: ignore[arg-type]
+            parts[0] = self._with_value(parts[0], self.value)
         return parts
 
 
 def parse_methods(text: str, task: Task) -> list[Method]:
     """A value that is the row's own is left out, so that both spellings name one experiment."""
-    methods = [Method.parse(part) for part in text.split("+")]
-    plain = [replace(method, value=None) for method in methods]
-    return [p if m.parts(task) == p.parts(task) else m for m, p in zip(methods, plain, strict=True)]
+    methods = []
+    for method in map(Method.parse, text.split("+")):
+        without_value = replace(method, value=None)
+        methods.append(without_value if method.parts(task) == without_value.parts(task) else method)
+    return methods
 
 
-def _placed(noise: Config, site: str, config: Config, method: Method, task: Task) -> Config:
+def _noise_at(site: str, noise: Config, config: Config, method: Method, task: Task) -> Config:
     if task.streams:
         if config.get("lm") != "dropdim_rnn":
             raise UserError(f"--method {method} needs `lm: dropdim_rnn`, but the config has {config.get('lm')}")
@@ -89,17 +100,28 @@ def _placed(noise: Config, site: str, config: Config, method: Method, task: Task
     return {site: f"dropdim_{host}", f"{site}_conf": noise}
 
 
-def apply_method(config: Config, text: str, task: Task) -> Config:
-    """Overlays combine with `+`, unless two of them would set the same thing."""
+def method_overlay(config: Config, text: str, task: Task) -> Config:
+    """What the method changes in this config. Its parts combine with `+`, unless two would set the same thing."""
     overlay: Config = {}
     for method in parse_methods(text, task):
-        for own in method.parts(task):
-            noise = own.pop("noise", None)
+        for part in method.parts(task):
             if method.site == "decoder":
-                own.pop("frontend_conf", None)  # it feeds the encoder
-            for site in () if noise is None else [method.site] if method.site else task.sites:
-                own = merge(own, _placed(noise, site, config, method, task))
-            if clashes := [key for key in flatten(own) if key in flatten(overlay) and key not in task.sites]:
+                part.pop("frontend_conf", None)  # it feeds the encoder
+            if noise := part.pop("noise", None):
+                for site in [method.site] if method.site else task.sites:
+                    part = merge(part, _noise_at(site, noise, config, method, task))
+            if clashes := [key for key in flatten(part) if key in flatten(overlay) and key not in task.sites]:
                 raise UserError(f"--method {text}: more than one part sets {clashes[0].removesuffix('.type')}")
-            overlay = merge(overlay, own)
-    return merge(config, overlay)
+            overlay = merge(overlay, part)
+    return overlay
+
+
+def apply_method(config: Config, text: str, task: Task) -> Config:
+    return merge(config, method_overlay(config, text, task))
+
+
+def regularisers(config: Config, task: Task) -> set[str]:
+    """The settings that a method could add, and that this config switches on. `base` has none of them."""
+    settings = plain_settings(config)
+    noises = {noise for noise in task.noise_settings if settings.get(f"{noise}.type")}
+    return noises | {key for key in ("model_conf.lsm_weight", "consistency") if settings.get(key)}

@@ -1,41 +1,71 @@
-"""`espnet-dropdim study`."""
+"""`espnet-dropdim study`: listing a study's trainings, running them, watching them, and reporting on them."""
 
-import argparse
 import json
 import shlex
 import shutil
+import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from espnet_dropdim.launch import run_jobs, status
 from espnet_dropdim.launch.jobs import Job, finished, list_jobs
+from espnet_dropdim.recipe.layout import Layout
 from espnet_dropdim.recipe.methods import Method
-from espnet_dropdim.recipe.options import option_names, setting_names
-from espnet_dropdim.study.grid import Cell, expand, show
-from espnet_dropdim.study.spec import Spec, find_study, read_spec
+from espnet_dropdim.recipe.run import Decoding, Run
+from espnet_dropdim.recipe.stages.score import publish
+from espnet_dropdim.study import fairness
+from espnet_dropdim.study.cells import Cell, show
+from espnet_dropdim.study.grid import expand
+from espnet_dropdim.study.records import UNRECORDED, RecordFolder, RunRecord, measure
+from espnet_dropdim.study.results import Result, collect
+from espnet_dropdim.study.spec import Spec, StudyOptions, find_study, read_spec
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.files import digest
+from espnet_dropdim.support.progress import log
+from espnet_dropdim.tasks import StageNumber
 
 
-def _listing(cells: Sequence[Cell], jobs: Sequence[Job], as_json: bool) -> str:
-    conditions = {run.workdir / run.exp: cell.condition | cell.swept for cell in cells for run in cell.runs}
-    rows = {}
-    for job in (job for job in jobs if job.trains):
-        run, folder = job.run, job.run.workdir / job.run.exp
-        parts = [Method.parse(part) for part in run.options.method.split("+")]
-        rows[folder] = {
-            "task": run.task.name,
-            "method": "+".join(part.name for part in parts),
-            "seed": run.options.seed,
-        }
-        main = next((part for part in parts if part.has_noise), parts[-1])
-        rows[folder] |= {"value": main.value, "site": main.site or "all", "recipe": run.recipe}
-        rows[folder] |= {"swept": conditions.get(folder, {}), "exp": str(folder), "scored": not job.only_encoder}
-    if as_json:
-        return json.dumps(list(rows.values()), indent=2)
-    return "\n".join("{recipe}  {method}  seed {seed}  {exp}".format(**row) for row in rows.values())
+@dataclass(frozen=True)
+class Study:
+    options: StudyOptions
+    spec: Spec
+    cells: list[Cell]
+    jobs: list[Job]
+
+    @property
+    def changes(self) -> str:
+        """The options that make it differ from its file."""
+        changed = {"recipes": list(self.options.recipes)} | self.options.settings
+        return shlex.join(word for key, value in changed.items() if value for word in (f"--{key}", show(value)))
+
+    @property
+    def report_folder(self) -> Path:
+        """Each variant of a study has a report of its own."""
+        name, recipes = self.spec.name, show(list(self.options.recipes))
+        if self.changes:
+            names_a_corpus = recipes.isidentifier() and not self.options.settings
+            name += f"_{recipes if names_a_corpus else digest(self.changes)[:6]}"
+        return self.options.workdir / "reports" / name
+
+
+def _plan(options: StudyOptions, to_train: bool) -> Study:
+    """Looking at what has been trained needs no corpus, so it skips stage 1."""
+    path = find_study(options.study)
+    spec = read_spec(path)
+    spec = replace(spec, seeds=options.seeds or spec.seeds)
+    try:
+        cells = expand(spec, options, StageNumber.DATA if to_train else StageNumber.PERTURB)
+        if to_train:
+            fairness.refuse_inherited_regularisers(cells)
+        if to_train and not (options.settings or options.recipes):  # those may level two rows on purpose
+            fairness.refuse_rows_that_change_nothing(cells)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    if to_train:
+        for note in fairness.same_run_notes(cells):
+            print(note, file=sys.stderr)
+    return Study(options, spec, cells, list_jobs([run for cell in cells for run in cell.runs]))
 
 
 def _states(jobs: Sequence[Job]) -> dict[Job, str]:
@@ -47,66 +77,102 @@ def _states(jobs: Sequence[Job]) -> dict[Job, str]:
     return status.states(jobs, finished(jobs), queued)
 
 
-def _variant(spec: Spec, args: argparse.Namespace) -> tuple[Path, str]:
-    """The report's folder, and the options that changed the study. Each such variant has a report of its own."""
-    changed = {key: vars(args)[key] for key in ("recipes", *setting_names()) if vars(args)[key]}
-    words = shlex.join(word for key, value in changed.items() for word in (f"--{key}", show(value)))
-    plain = list(changed) == ["recipes"] and show(args.recipes).isidentifier()
-    suffix = f"_{args.recipes[0] if plain else digest(words)[:6]}" if changed else ""
-    return args.workdir / "reports" / f"{spec.name}{suffix}", words
+def list_trainings(options: StudyOptions, as_json: bool) -> None:
+    study = _plan(options, to_train=True)
+    swept = {run.experiment: cell.condition | cell.swept for cell in study.cells for run in cell.runs}
+    rows = []
+    for job in (job for job in study.jobs if job.trains):
+        run = job.run
+        parts = [Method.parse(part) for part in run.method.split("+")]
+        main_part = next((part for part in parts if part.has_noise), parts[-1])
+        rows.append(
+            {
+                "task": run.task.name,
+                "method": "+".join(part.name for part in parts),
+                "seed": run.seed,
+                "value": main_part.value,
+                "site": main_part.site or "all",
+                "recipe": run.recipe,
+                "swept": swept.get(run.experiment, {}),
+                "exp": str(run.experiment.folder),
+                "scored": not job.only_encoder,
+            }
+        )
+    lines = ("{recipe}  {method}  seed {seed}  {exp}".format(**row) for row in rows)
+    print(json.dumps(rows, indent=2) if as_json else "\n".join(lines))
 
 
-def _outcomes(states: dict[Job, str], folder: Path | None, fill_in: bool) -> dict[Path, Any]:
-    """Each run's record, or else its state. `folder` keeps the records, and may fill in for runs that are not here."""
-    from espnet_dropdim.study import records
-
-    outcomes: dict[Path, Any] = {}
-    for job, state in states.items():
-        run, finished = job.run, None
-        if state == "done":
-            finished = records.measure(run)
-            if folder:
-                records.keep(folder, run, finished)
-        elif folder and fill_in and not (run.workdir / run.exp).exists():
-            finished = records.load(folder, run)
-        outcomes[run.workdir / run.decode_folder] = finished or state
-    return outcomes
+def show_status(options: StudyOptions) -> None:
+    print(status.table(_states(_plan(options, to_train=False).jobs)))
 
 
-def study(args: argparse.Namespace) -> None:
-    if args.json and not args.dry_run:
-        raise UserError("--json goes with --dry_run; each run's figures are in its results.json")
-    path = find_study(args.study)
-    spec = read_spec(path)
-    spec = replace(spec, seeds=args.seeds or spec.seeds)
-    given = {
-        key: value for key, value in vars(args).items() if key in option_names() and key not in ("corpus", "workdir")
-    }
-    try:
-        cells = expand(spec, args.workdir, args.recipes or [], args.corpus, given)
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
-    jobs = list_jobs([run for cell in cells for run in cell.runs])
-    if args.dry_run or args.status:
-        print(_listing(cells, jobs, args.json) if args.dry_run else status.table(_states(jobs)))
+def _measured(runs: Sequence[Run], records: RecordFolder | None) -> dict[Path, RunRecord]:
+    """By decoding folder."""
+    return {run.decode_folder: records.keep(run, measure(run)) if records else measure(run) for run in runs}
+
+
+def _recorded(runs: Sequence[Run], records: RecordFolder, corpora: dict[tuple, set[str]]) -> dict[Path, RunRecord]:
+    """The records that stand in for runs which are not here, unless those here were trained on other data."""
+    found = {}
+    for run in runs:
+        if run.experiment.folder.exists() or not (record := records.load(run)):
+            continue
+        here = corpora.get(_data_key(run))
+        if here and UNRECORDED not in record.corpus and here.isdisjoint(record.corpus):
+            log.info("the record of %s is of other training data than the work folder's, so it does not count", run.exp)
+        else:
+            found[run.decode_folder] = record
+    return found
+
+
+def _data_key(run: Run) -> tuple[object, ...]:
+    return run.workdir, run.task, run.data.src_lang, run.data.tgt_lang
+
+
+def _choose_decodings(results: Sequence[Result], here: dict[Path, RunRecord]) -> None:
+    """A model that has no decoding of its own yet gets the validation set's choice, or else its recipe's."""
+    chosen = [run for result in results if result.chosen for run in result.cell.runs]
+    plain = [run for result in results if not result.cell.swept for run in result.cell.runs]
+    for run in [*chosen, *(run for run in plain if run.inference == run.own_inference)]:
+        if run.decoding is Decoding.TRIED and run.decode_folder in here:
+            publish(Layout(run), Decoding.CHOSEN_UNLESS_ANOTHER_IS)
+
+
+def _report(study: Study, from_records: bool, required: bool = True) -> None:
+    """Without `required`, a study in which nothing has finished gets no report."""
+    from espnet_dropdim.study.report.write import write_report
+
+    folder = study.options.records
+    states = {job.run: state for job, state in _states(study.jobs).items() if job.uses_model and not job.only_encoder}
+    done = [run for run, state in states.items() if state == "done"]
+    if folder and not folder.is_dir() and not done:
+        raise UserError(f"--records {folder}: there is no such folder, and no run here has finished")
+    if not (done or required):
         return
+    records = RecordFolder(folder) if folder else None
+    here, recorded, spec = _measured(done, records), {}, study.spec
+    if records and from_records:
+        corpora = {_data_key(run): set(here[run.decode_folder].corpus) for run in done}
+        recorded = _recorded([run for run in states if run not in done], records, corpora)
+    if recorded:
+        spec = replace(spec, description=f"{spec.description} {len(recorded)} run(s) are read from records.".strip())
+    if from_records and not (here or recorded) and study.report_folder.exists():
+        raise UserError("no run of this study has finished with these options, so its report is left as it is")
+    failed = {run.decode_folder for run, state in states.items() if state == "failed"}
+    results = collect(study.cells, here | recorded, failed)
+    _choose_decodings(results, here)
+    print(f"\n{write_report(spec, results, study.report_folder, study.changes)}")
 
-    if args.records and not args.report:
-        args.records.mkdir(parents=True, exist_ok=True)
-    failure = None if args.report else run_jobs(jobs)
-    found = {job: state for job, state in _states(jobs).items() if job.uses_model and not job.only_encoder}
-    if args.records and not args.records.is_dir() and "done" not in found.values():
-        raise UserError(f"--records {args.records}: there is no such folder, and no run here has finished")
-    if args.report or not failure or "done" in found.values():
-        from espnet_dropdim.study.report.write import write_report
-        from espnet_dropdim.study.results import collect
 
-        outcomes = _outcomes(found, args.records, args.report)
-        results = collect(cells, outcomes)
-        if recorded := sum(not isinstance(each, str) for each in outcomes.values()) - [*found.values()].count("done"):
-            spec = replace(spec, description=f"{spec.description} {recorded} run(s) are read from records.".strip())
-        if args.report and not any(result.finished for result in results) and _variant(spec, args)[0].exists():
-            raise UserError("no run of this study has finished with these options, so its report is left as it is")
-        print(f"\n{write_report(spec, results, *_variant(spec, args))}")
+def report(options: StudyOptions) -> None:
+    _report(_plan(options, to_train=False), from_records=True)
+
+
+def run(options: StudyOptions) -> None:
+    study = _plan(options, to_train=True)
+    if options.records:
+        options.records.mkdir(parents=True, exist_ok=True)
+    failure = run_jobs(study.jobs)
+    _report(study, from_records=False, required=not failure)
     if failure:
         raise failure

@@ -1,158 +1,166 @@
 """From a study's file and the command line to its cells, each with one run per seed."""
 
 import itertools
-import json
 import math
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from espnet_dropdim.data.corpora import CORPORA
+from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.recipe.methods import Method
-from espnet_dropdim.recipe.options import option_names, run_options
-from espnet_dropdim.recipe.plan import Run, plan, read_recipe, recipe_names
-from espnet_dropdim.study.spec import Row, Spec
-from espnet_dropdim.support.config import Config
+from espnet_dropdim.recipe.options import OPTIONS, RunOptions, applies_to
+from espnet_dropdim.recipe.plan import plan
+from espnet_dropdim.recipe.recipes import plain_name, read_recipe, recipe_names
+from espnet_dropdim.recipe.run import Decoding, Measurement, Run
+from espnet_dropdim.study.cells import Cell, Row, show, show_setting
+from espnet_dropdim.study.spec import Spec, StudyOptions
+from espnet_dropdim.support.config import Config, nested
 from espnet_dropdim.support.errors import UserError, check_names
 from espnet_dropdim.support.files import digest
-from espnet_dropdim.tasks import TASKS
+from espnet_dropdim.tasks import Task, task_of_recipe
 
 MOST_RUNS = 10_000
+METHOD_KEYS = ("value", "site")
 _MISPLACED = dict.fromkeys(["rate", "max_span", "p", "alpha"], "a method's rate or span is called `value`") | {
     key: f"give it as `inference_args: --{key} …`" for key in ("beam_size", "penalty", "maxlenratio", "ctc_weight")
 }
-
-
-@dataclass(eq=False)
-class Cell:
-    column: str
-    condition: Config  # its values of the study's sweep, but for the one that makes the columns
-    row: str
-    entry: Row
-    swept: Config  # its values of the method's own sweep
-    runs: list[Run] = field(repr=False)
-    paper: str | None
-    baseline: "Cell | None" = None
-
-    @property
-    def metric(self) -> str:
-        return self.runs[0].task.metric
-
-    @property
-    def group(self) -> str:
-        return ", ".join(show_setting(key, value) for key, value in self.condition.items())
-
-
-def show(value: Any) -> str:
-    if isinstance(value, list):
-        return " ".join(map(show, value))
-    return f"{value:.10g}" if isinstance(value, float) else json.dumps(value) if isinstance(value, dict) else str(value)
-
-
-def show_setting(key: str, value: Any) -> str:
-    """A name speaks for itself, and a number needs its key."""
-    return value if isinstance(value, str) and value.isidentifier() else f"{key.rpartition('.')[2]} {show(value)}"
 
 
 def _combinations(sweep: Mapping[str, list]) -> Iterator[Config]:
     return (dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values()))
 
 
-def _task(recipe: str) -> str:
-    return recipe.rstrip("/0123456789").rpartition("/")[2]
+def _with_options(options: RunOptions, given: Config, task: Task) -> RunOptions:
+    """A study holds options for several tasks, and each run takes those of its own."""
+    return options.with_options({name: value for name, value in given.items() if applies_to(name, task)})
 
 
-def _applies(option: str, task: str) -> bool:
-    """A study holds options for several tasks. ST takes ASR's too, for the run that it starts from."""
-    owner = "st" if option == "pretrained_asr" else option.partition("_")[0]
-    if owner == "inference":
-        return not TASKS[task].streams
-    return owner not in TASKS or owner == task or (owner, task) == ("asr", "st")
-
-
-def _combined(layers: Sequence[Config], task: str) -> Config:
-    """A later layer wins, but ESPnet's flags add up."""
-    options: Config = {}
-    for key, value in (item for layer in layers for item in layer.items()):
-        if _applies(key, task) and value not in (None, []):
-            options[key] = f"{options[key]} {show(value)}" if key.endswith("_args") and key in options else show(value)
-    return options
-
-
-def _as_options(settings: Config, task: str) -> Config:
+def _with_settings(options: RunOptions, settings: Config, task: Task) -> RunOptions:
     """What is no option of `run` is one of ESPnet's settings, such as max_epoch or encoder_conf.dropout_rate."""
-    options = {key: value for key, value in settings.items() if key in option_names()}
-    flags = []
+    given = {name: value for name, value in settings.items() if name in OPTIONS}
+    if given.get("pretrained_asr", "") is None:
+        given["pretrained_asr"] = "none"
+    options = _with_options(options, given, task)
     for key, value in settings.items():
-        if key not in options and key not in ("value", "site"):
-            if key in _MISPLACED:
-                raise UserError(f"{key} is not a training setting; {_MISPLACED[key]}")
-            section, _, inner = key.partition(".")
-            flags += [f"--{section}", (f"{inner}=" if inner else "") + json.dumps(value)]
-    return _combined([options, {f"{task}_args": shlex.join(flags) or None}], task)
+        if key in _MISPLACED:
+            raise UserError(f"{key} is not a training setting; {_MISPLACED[key]}")
+        if key not in OPTIONS and key not in METHOD_KEYS:
+            options = options.with_overlay(task.name, nested(key, value))
+    return options
 
 
 def _method(text: str, own: Config, condition: Config) -> str:
     """`value` and `site` go to the part that adds a noise. Without one, a row's own go to its last part."""
     parts = [Method.parse(part) for part in text.split("+")]
     noisy = [place for place, part in enumerate(parts) if part.has_noise]
+    given, place = (condition | own, noisy[0]) if noisy else (own, -1)
     for key, mark in (("value", "="), ("site", "@")):
-        if (given := (condition | own if noisy else own).get(key)) is not None:
-            if len(noisy) > 1:
-                raise UserError(f"{text} has several parts that `{key}` could be for; write each row out, with {mark}")
-            part = parts[place := (noisy or [-1])[0]]
-            parts[place] = replace(part, **{key: getattr(Method.parse(f"{part.name}{mark}{given}"), key)})
+        if given.get(key) is None:
+            continue
+        if len(noisy) > 1:
+            raise UserError(f"{text} has several parts that `{key}` could be for; write each row out, with {mark}")
+        parsed = Method.parse(f"{parts[place].name}{mark}{given[key]}")
+        parts[place] = replace(parts[place], **{key: getattr(parsed, key)})
     return "+".join(map(str, parts))
 
 
 def _recipes(spec: Spec, named: Sequence[str]) -> list[tuple[str, Config]]:
     """`--recipes` gives recipes, or a corpus whose recipes take the place of the study's for the same tasks."""
-    chosen = [] if named else spec.recipes
-    for name in (name.strip("/").removeprefix("egs2/") for text in named for name in text.replace(",", " ").split()):
+    own = [(plain_name(name), settings) for name, settings in spec.recipes]
+    chosen = [] if named else own
+    for name in map(plain_name, " ".join(named).replace(",", " ").split()):
         if "/" in name:
             chosen.append((name, {}))
             continue
-        check_names([name], {recipe.split("/")[0] for recipe in recipe_names()}, "corpus")
-        swapped = [(f"{name}/{_task(recipe)}1", own) for recipe, own in spec.recipes]
+        check_names([name], {recipe.partition("/")[0] for recipe in recipe_names()}, "corpus")
+        swapped = [(f"{name}/{recipe.partition('/')[2]}", settings) for recipe, settings in own]
         if not (existing := [entry for entry in swapped if entry[0] in recipe_names()]):
             raise UserError(f"{name} has no recipe for this study's tasks")
         chosen += existing
-    chosen = [(name.strip("/").removeprefix("egs2/"), own) for name, own in chosen]
     check_names([name for name, _ in chosen], recipe_names(), "recipe")
     return [entry for place, entry in enumerate(chosen) if entry not in chosen[:place]]
 
 
 def _corpus_paths(given: Sequence[str], corpora: set[str]) -> dict[str, str]:
     """`PATH` is for every corpus, and `NAME=PATH` for one."""
-    named = {name: path for name, _, path in (text.partition("=") for text in given) if name in corpora and path}
-    plain = [text for text in given if text.partition("=")[0] not in named]
-    if len(plain) > 1:
-        raise UserError(f"give each --corpus as NAME=PATH, with a name out of: {', '.join(sorted(corpora))}")
-    return (dict.fromkeys(corpora, plain[0]) if plain else {}) | named
+    paths: dict[str | None, str] = {}
+    for text in given:
+        name, _, path = text.partition("=")
+        key, path = (name, path) if name in corpora and path else (None, text)
+        if paths.setdefault(key, path) != path:
+            raise UserError(f"give one --corpus NAME=PATH for each name out of: {', '.join(sorted(corpora))}")
+    return {name: chosen for name in corpora if (chosen := paths.get(name, paths.get(None)))}
 
 
-def _analyses(spec: Spec, task: str) -> tuple[tuple[str, Config], ...]:
-    found: list[tuple[str, Config]] = []
-    for name, settings in spec.analysis.items():
-        if name != "curves" and TASKS[task].streams != (name == "compounding"):
-            raise UserError(f"the analysis {name} does not apply to {task}")
-        if name == "test_noise":
-            found += [(name, {"kind": k, "rate": r}) for k in settings["kinds"] for r in settings["rates"] if r]
-        else:
-            found.append((name, settings))
-    return tuple(found)
+def _check_that_settings_apply(spec: Spec, recipes: Sequence[str]) -> None:
+    """A row that differs only in an option of another task would be shown as a training of its own."""
+    tasks = {task_of_recipe(recipe) for recipe in recipes}
+    for name in [*spec.sweep, *(name for row in spec.rows for name in (*row.settings, *row.sweep))]:
+        if name in OPTIONS and not any(applies_to(name, task) for task in tasks):
+            raise UserError(f"{name} applies to none of this study's recipes, so it would change no run")
+
+
+def _measurements(spec: Spec, task: Task) -> tuple[Measurement, ...]:
+    for analysis in spec.analyses:
+        if task.name not in analysis.tasks:
+            raise UserError(f"the analysis {analysis.name} does not apply to {task.name}")
+    return tuple(measurement for analysis in spec.analyses for measurement in analysis.measurements())
 
 
 def _paper(spec: Spec, run: Run, words: list[str]) -> str | None:
     """Only on the paper's corpus, in its languages."""
-    _, own = read_recipe(run.recipe)
-    name = run.recipe + ("" if run.data.tgt_lang == own.tgt_lang else f" {run.data.tgt_lang}")
+    own_lang = read_recipe(run.recipe).data.tgt_lang
+    name = run.recipe if run.data.tgt_lang == own_lang else f"{run.recipe} {run.data.tgt_lang}"
     figure = spec.paper.get(name, {}).get(" ".join(words))
     return None if figure is None else str(figure)
 
 
-def _link_baselines(spec: Spec, cells: list[Cell]) -> None:
+def _row_name(entry: Row, swept: Config) -> str:
+    if entry.label:
+        return ", ".join([entry.label, *(show_setting(key, value) for key, value in swept.items())])
+    varied = entry.settings | swept
+    extras = [show_setting(key, value) for key, value in varied.items() if key not in METHOD_KEYS]
+    return ", ".join([_method(entry.method, varied, {}), *extras])
+
+
+def _cell(spec: Spec, recipe: str, own: Config, base: RunOptions, condition: Config, entry: Row, swept: Config) -> Cell:
+    """`own` are the recipe's settings in the study file, and `base` the options that all its cells share."""
+    task, settings = task_of_recipe(recipe), condition | entry.settings | swept
+    options = _with_settings(_with_settings(base, own, task), settings, task)
+    options = replace(options, method=_method(entry.method, entry.settings | swept, condition))
+    if corpus := (own | settings).get("corpus"):  # it gets a work folder of its own
+        options = replace(options, workdir=Path(f"{options.workdir}_{digest(show(corpus))[:6]}"))
+    runs = [plan(recipe, replace(options, seed=seed)) for seed in range(1, spec.seeds + 1)]
+    runs = [replace(run, measurements=_measurements(spec, task)) for run in runs]
+
+    row = _row_name(entry, swept)
+    side_by_side = own | {key: value for key, value in condition.items() if key == spec.columns}
+    beside = ", ".join(show_setting(key, value) for key, value in side_by_side.items())
+    within = {key: value for key, value in condition.items() if key != spec.columns}
+    paper = _paper(spec, runs[0], [*map(show, condition.values()), row])
+    return Cell(f"{recipe} ({beside})" if beside else recipe, within, row, entry, swept, runs, paper)
+
+
+def _part_language_pairs(cells: Sequence[Cell]) -> None:
+    """A work folder holds one pair of a corpus whose sets are not named by pair, so further pairs get their own."""
+    first_pairs: dict[object, str] = {}
+    for cell in cells:
+        run = cell.runs[0]
+        if run.task.streams or CORPORA[run.corpus_name].language_pairs:
+            continue
+        pair = f"{run.data.src_lang}-{run.data.tgt_lang}"
+        if first_pairs.setdefault(run.workdir, pair) != pair:
+            cell.runs = [
+                replace(
+                    plan(run.recipe, replace(run.options, workdir=Path(f"{run.options.workdir}_{pair}"))),
+                    measurements=run.measurements,
+                )
+                for run in cell.runs
+            ]
+
+
+def _link_baselines(spec: Spec, cells: Sequence[Cell]) -> None:
     """A cell is compared with one in its own column and condition."""
     by_place = {(cell.column, cell.group, cell.row): cell for cell in cells}
     if len(by_place) < len(cells):
@@ -163,35 +171,46 @@ def _link_baselines(spec: Spec, cells: list[Cell]) -> None:
         cell.baseline = None if name == cell.row else by_place[cell.column, cell.group, name]
 
 
-def expand(spec: Spec, workdir: Path, recipes: Sequence[str], corpora: Sequence[str], given: Config) -> list[Cell]:
-    """`given` holds the command line's options. Each corpus works in its own folder under `workdir`."""
-    chosen = _recipes(spec, recipes)
-    paths = _corpus_paths(corpora, {name.split("/")[0] for name, _ in chosen})
+def _link_same_runs(cells: Sequence[Cell]) -> None:
+    """By design, a row without a noise is the same run under every `value` and `site` of the study's sweep."""
+    earlier: dict[object, Cell] = {}
+    for cell in cells:
+        run = cell.runs[0]
+        of_the_noise = show({key: cell.condition.get(key) for key in METHOD_KEYS})
+        twin = earlier.setdefault((cell.column, of_the_noise, run.workdir, run.fingerprint), cell)
+        cell.same_as = None if twin is cell else twin
+
+
+def _say_which_decodings_count(cells: Sequence[Cell]) -> None:
+    """A study never replaces a model's chosen decoding. Of several that it tries, the report chooses one later."""
+    decodings: dict[Experiment, set[object]] = {}
+    for run in (run for cell in cells for run in cell.runs):
+        decodings.setdefault(run.experiment, set()).add(run.decode_folder)
+    for cell in cells:
+        one_of_several = len(decodings[cell.runs[0].experiment]) > 1
+        decoding = Decoding.TRIED if one_of_several else Decoding.CHOSEN_UNLESS_ANOTHER_IS
+        cell.runs = [replace(run, decoding=decoding) for run in cell.runs]
+
+
+def expand(spec: Spec, given: StudyOptions, first_stage: int) -> list[Cell]:
+    """Each corpus works in its own folder under the study's."""
+    chosen = _recipes(spec, given.recipes)
+    own_recipes = [plain_name(name) for name, _ in spec.recipes if plain_name(name) in recipe_names()]
+    _check_that_settings_apply(spec, [*own_recipes, *(name for name, _ in chosen)])
+    paths = _corpus_paths(given.corpora, {name.partition("/")[0] for name, _ in chosen})
     rows = sum(math.prod(map(len, entry.sweep.values())) for entry in spec.rows)
     if (count := len(chosen) * math.prod(map(len, spec.sweep.values())) * rows * spec.seeds) > MOST_RUNS:
         raise UserError(f"this study has {count:,} runs, and the limit is {MOST_RUNS:,}")
     cells = []
-    for (recipe, own), condition, entry in itertools.product(chosen, _combinations(spec.sweep), spec.rows):
-        task, corpus = _task(recipe), recipe.split("/")[0]
-        for swept in _combinations(entry.sweep):
-            settings = condition | entry.settings | swept
-            layers = [spec.options, given, {"corpus": paths.get(corpus)}, _as_options(own, task)]
-            options = _combined([*layers, _as_options(settings, task)], task)
-            apart = f"_{digest(options['corpus'])[:6]}" if "corpus" in own | settings else ""
-            options["workdir"] = workdir / f"{corpus}{apart}"
-            options["method"] = _method(entry.method, entry.settings | swept, condition)
-            runs = [plan(recipe, run_options(options | {"seed": seed + 1})) for seed in range(spec.seeds)]
-            runs = [replace(run, analyses=_analyses(spec, task)) for run in runs]
-
-            varied = (entry.settings if entry.label is None else {}) | swept
-            row = entry.label or _method(entry.method, varied, {})
-            extras = [show_setting(k, v) for k, v in varied.items() if entry.label or k not in ("value", "site")]
-            row = ", ".join([row, *extras])
-            side_by_side = {key: value for key, value in condition.items() if key == spec.columns}
-            beside = ", ".join(show_setting(*item) for item in (own | side_by_side).items())
-            column = recipe + f" ({beside})" * bool(beside)
-            paper = _paper(spec, runs[0], [*map(show, condition.values()), row])
-            within = {key: value for key, value in condition.items() if key != spec.columns}
-            cells.append(Cell(column, within, row, entry, swept, runs, paper))
+    for recipe, own in chosen:
+        corpus = recipe.partition("/")[0]
+        base = RunOptions(workdir=given.workdir / corpus, stage=first_stage)
+        for layer in (spec.options, given.machine, given.settings, {"corpus": paths.get(corpus)}):
+            base = _with_options(base, layer, task_of_recipe(recipe))
+        for condition, entry in itertools.product(_combinations(spec.sweep), spec.rows):
+            cells += [_cell(spec, recipe, own, base, condition, entry, swept) for swept in _combinations(entry.sweep)]
+    _part_language_pairs(cells)
     _link_baselines(spec, cells)
+    _link_same_runs(cells)
+    _say_which_decodings_count(cells)
     return cells

@@ -1,7 +1,7 @@
 """What a study's finished runs found, and how each cell compares with its baseline."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from espnet_dropdim.scoring.significance import Comparison, compare, holm
-from espnet_dropdim.study.grid import Cell
-from espnet_dropdim.study.records import Finished
+from espnet_dropdim.study.cells import Cell
+from espnet_dropdim.study.records import RunRecord
 
 METRICS = {"wer": "WER ↓", "bleu": "BLEU ↑", "perplexity": "perplexity ↓"}
 
@@ -18,10 +18,16 @@ METRICS = {"wer": "WER ↓", "bleu": "BLEU ↑", "perplexity": "perplexity ↓"}
 @dataclass
 class Result:
     cell: Cell
-    finished: dict[int, Finished]  # by seed
+    finished: dict[int, RunRecord]  # by seed
     gap: str  # why seeds are missing: "failed" or "missing"
     comparison: Comparison | None = None  # with the p-value corrected for the column's other rows
     chosen: bool = False  # whether the validation set chooses it from its method's sweep
+
+    @property
+    def is_its_baseline(self) -> bool:
+        """Whether its settings resolve to its baseline's runs, so that there is nothing to test."""
+        cell, baseline = self.cell, self.cell.baseline
+        return baseline is not None and (cell.same_as or cell) is (baseline.same_as or baseline)
 
     def values(self, split: str = "test") -> list[float]:
         return [getattr(run, split) for run in self.finished.values()]
@@ -36,8 +42,16 @@ class Result:
 
 
 def comparable(results: Sequence[Result]) -> bool:
-    """Whether they share their references and, for language models, their vocabulary."""
-    return len({run.basis for result in results for run in result.finished.values()}) < 2
+    """Whether they share their references, their training data and, for language models, their vocabulary.
+
+    Rows that name different corpora work in different folders, and differ in their training data on purpose.
+    """
+    shared_corpus: dict[Path, set[str]] = {}
+    for result in results:
+        for run in result.finished.values():
+            shared_corpus.setdefault(result.cell.runs[0].workdir, set(run.corpus)).intersection_update(run.corpus)
+    references = {run.basis for result in results for run in result.finished.values()}
+    return len(references) < 2 and all(shared_corpus.values())
 
 
 def paired(metric: str, ours: Mapping[int, Any], baseline: Mapping[int, Any]) -> Comparison | None:
@@ -71,22 +85,25 @@ def sweeps(results: Sequence[Result]) -> list[list[Result]]:
     return list(groups.values())
 
 
-def collect(cells: Sequence[Cell], outcomes: Mapping[Path, Finished | str]) -> list[Result]:
-    """`outcomes` has each run's record, or else the state of its job, by the full path of its decoding folder."""
+def _test(result: Result, baseline: Result) -> Comparison | None:
+    if not comparable([result, baseline]):
+        return None
+    ours, theirs = ({seed: run.sentences for seed, run in each.finished.items()} for each in (result, baseline))
+    return paired(result.cell.metric, ours, theirs)
+
+
+def collect(cells: Sequence[Cell], records: Mapping[Path, RunRecord], failed: Collection[Path]) -> list[Result]:
+    """`records` has the finished runs, and `failed` those that failed, by their decoding folders."""
     results = {}
     for cell in cells:
-        own = {run.options.seed: outcomes[run.workdir / run.decode_folder] for run in cell.runs}
-        done = {seed: outcome for seed, outcome in own.items() if isinstance(outcome, Finished)}
-        results[cell] = Result(cell, done, "failed" if "failed" in own.values() else "missing")
+        done = {run.seed: records[run.decode_folder] for run in cell.runs if run.decode_folder in records}
+        has_failed = any(run.decode_folder in failed for run in cell.runs)
+        results[cell] = Result(cell, done, "failed" if has_failed else "missing")
     for column in by(list(results.values()), "column").values():
-        pairs = [(result, results[result.cell.baseline]) for result in column if result.cell.baseline]
-        comparisons = [
-            paired(pair[0].cell.metric, *({seed: run.statistics for seed, run in r.finished.items()} for r in pair))
-            if comparable(pair)
-            else None
-            for pair in pairs
+        pairs = [
+            (each, results[each.cell.baseline]) for each in column if each.cell.baseline and not each.is_its_baseline
         ]
-        for (result, _), comparison in zip(pairs, corrected(comparisons), strict=True):
+        for (result, _), comparison in zip(pairs, corrected([_test(*pair) for pair in pairs]), strict=True):
             result.comparison = comparison
     for sweep in sweeps(list(results.values())):
         if comparable(sweep) and all(len(result.finished) == len(result.cell.runs) for result in sweep):

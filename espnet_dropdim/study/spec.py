@@ -1,9 +1,12 @@
 """A study file, read and checked: recipes × methods × swept values × seeds."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from espnet_dropdim.study.analyses import ANALYSES, Analysis
+from espnet_dropdim.study.cells import Row
 from espnet_dropdim.support.config import SHARE, Config, merge, read_yaml
 from espnet_dropdim.support.errors import UserError, check_names
 
@@ -11,24 +14,21 @@ KEYS = (
     *("extends", "title", "description", "recipes", "methods", "baseline"),
     *("sweep", "columns", "seeds", "options", "analysis", "paper"),
 )
-ANALYSES: dict[str, Config] = {
-    "curves": {},
-    "attention": {"utterances": 200},
-    "test_noise": {"kinds": ["bernoulli", "dropdim_random"], "rates": [0.05, 0.1, 0.15, 0.2, 0.25, 0.3]},
-    "compounding": {"window": 10},
-}
 _SET_BY_THE_STUDY = ("method", "seed", "workdir", "stage", "stop_stage")
 
 
 @dataclass(frozen=True)
-class Row:
-    """An entry of `methods`."""
+class StudyOptions:
+    """What the command line says of a study."""
 
-    method: str
-    label: str | None
-    baseline: str | None
-    sweep: dict[str, list]
-    settings: Config
+    study: str  # a shipped study's name, or a file
+    workdir: Path = Path("work")
+    corpora: Sequence[str] = ()  # each PATH or NAME=PATH
+    recipes: Sequence[str] = ()
+    seeds: int | None = None
+    records: Path | None = None
+    machine: Config = field(default_factory=dict)  # these two hold options of `run`, for every run
+    settings: Config = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Spec:
     columns: str | None  # the key of `sweep` whose values stand side by side
     seeds: int
     options: Config
-    analysis: dict[str, Config]
+    analyses: list[Analysis]
     paper: dict[str, Config]
 
 
@@ -86,27 +86,30 @@ def _entries(study: Config, key: str) -> list[Config]:
     return [dict(entry) for place, entry in enumerate(entries) if entry not in entries[:place]]
 
 
+def _name(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
 def _row(entry: Config) -> Row:
-    method, label, baseline = (entry.pop(key, None) for key in ("method", "label", "baseline"))
-    names = (None if name is None else str(name) for name in (label, baseline))
-    return Row(method, next(names), next(names), _sweep(entry.pop("sweep", None)), _options(entry, "methods"))
+    method, label, baseline, sweep = (entry.pop(key, None) for key in ("method", "label", "baseline", "sweep"))
+    return Row(method, _name(label), _name(baseline), _sweep(sweep), _options(entry, "methods"))
 
 
-def _analysis(value: Any) -> dict[str, Config]:
+def _analysis(name: str, settings: Config) -> Analysis:
+    defaults = asdict(ANALYSES[name]())
+    check_names(settings, defaults, f"{name} key")
+    for key, value in settings.items():
+        if type(value) is not type(defaults[key]) or not value or (isinstance(value, int) and value < 0):
+            raise UserError(f"{name}.{key} must be like {defaults[key]}, not {value!r}")
+    return ANALYSES[name](**settings)
+
+
+def _analyses(value: Any) -> list[Analysis]:
+    """From a name, a list of names, or a mapping from names to their settings."""
     value = [value] if isinstance(value, str) else value
     given = _mapping(dict.fromkeys(map(str, value)) if isinstance(value, list) else value, "analysis")
     check_names(given, ANALYSES, "analysis")
-    for name, settings in given.items():
-        check_names(_mapping(settings, name), ANALYSES[name], f"{name} key")
-        for key, item in (settings or {}).items():
-            if type(item) is not type(ANALYSES[name][key]) or not item or (isinstance(item, int) and item < 0):
-                raise UserError(f"{name}.{key} must be like {ANALYSES[name][key]}, not {item!r}")
-    chosen = {name: ANALYSES[name] | (settings or {}) for name, settings in given.items()}
-    if noise := chosen.get("test_noise"):
-        check_names(noise["kinds"], ["bernoulli", "dropdim_random", "gaussian", "variational"], "test_noise kind")
-        if not all(isinstance(rate, int | float) and 0 <= rate < 1 for rate in noise["rates"]):
-            raise UserError(f"test_noise.rates must be numbers in [0, 1), not {noise['rates']}")
-    return chosen
+    return [_analysis(name, _mapping(settings, name)) for name, settings in given.items()]
 
 
 def _read(path: Path, seen: tuple[Path, ...] = ()) -> Config:
@@ -135,12 +138,12 @@ def read_spec(path: Path) -> Spec:
             description=str(study.get("description") or "").strip(),
             recipes=[(entry.pop("recipe"), _options(entry, "recipes")) for entry in _entries(study, "recipes")],
             rows=[_row(entry) for entry in _entries(study, "methods")],
-            baseline=study.get("baseline") and str(study["baseline"]),
+            baseline=_name(study.get("baseline")),
             sweep=sweep,
             columns=study.get("columns"),
             seeds=int(seeds),
             options=_options(study.get("options"), "options"),
-            analysis=_analysis(study.get("analysis")),
+            analyses=_analyses(study.get("analysis")),
             paper={key: _mapping(rows, "paper") for key, rows in _mapping(study.get("paper"), "paper").items()},
         )
     except UserError as error:

@@ -101,10 +101,10 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> Config:
     return flat
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """(old, new) for each dotted key whose value differs."""
-    old, new = flatten(old), flatten(new)
-    return {key: (old.get(key), new.get(key)) for key in sorted({*old, *new}) if old.get(key) != new.get(key)}
+def nested(dotted_key: str, value: object) -> Config:
+    """`a.b.c` and its value as nested settings."""
+    outer, _, inner = dotted_key.partition(".")
+    return {outer: nested(inner, value) if inner else value}
 
 
 def parse_flags(flags: str, option: str) -> Config:
@@ -125,15 +125,13 @@ def parse_flags(flags: str, option: str) -> Config:
     for name, *values in groups:
         if not values:
             raise UserError(f"{option}: --{name} needs a value")
-        path = [name.replace("-", "_")]
+        key = name.replace("-", "_")
         if name.endswith("conf") and "=" in values[0]:
-            inner, values[0] = values[0].split("=", 1)
-            path += inner.split(".")
+            inner_key, values[0] = values[0].split("=", 1)
+            key = f"{key}.{inner_key}"
         parsed = [_parse(value, option) for value in values]
-        value: Any = parsed[0] if len(parsed) == 1 else parsed
-        if len(path) == 1 and name.endswith("_conf") and not isinstance(value, dict):
+        value = parsed[0] if len(parsed) == 1 else parsed
+        if "." not in key and key.endswith("_conf") and not isinstance(value, dict):
             raise UserError(f"{option}: expected --{name} KEY=VALUE, not {' '.join(values)!r}")
-        for key in reversed(path):
-            value = {key: value}
-        overlay = merge(overlay, value)
+        overlay = merge(overlay, nested(key, value))
     return overlay

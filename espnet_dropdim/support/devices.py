@@ -34,25 +34,35 @@ def gpu_problem(index: int = 0) -> str | None:
     return None
 
 
-def prepare_device(ngpu: int, first: int = 0) -> str:
-    """The device's name, once the `ngpu` cards from number `first` on are checked.
+def choose_device(ngpu: int, first: int = 0) -> str:
+    """The device's name, once the `ngpu` cards from number `first` on are checked."""
+    for index in range(first, first + ngpu):
+        if problem := gpu_problem(index):
+            raise UserError(f"GPU {index} is needed, but {problem}; lower --ngpu, where 0 is the CPU")
+    return "cuda" if ngpu else "cpu"
 
-    On a CPU, glibc is told to reuse large blocks for the rest of the process. By default it maps each
-    large tensor afresh, and the page faults can take as long as the arithmetic. oneDNN compiles a kernel
-    for each shape, and by default keeps too few of them for an epoch's batches.
+
+def tune_process_for_cpu() -> None:
+    """For our own commands only, since it lasts for the rest of the process.
+
+    By default glibc maps each large tensor afresh, and the page faults can take as long as the arithmetic.
+    oneDNN compiles a kernel for each shape, and by default keeps too few of them for an epoch's batches.
     """
-    if ngpu:
-        for index in range(first, first + ngpu):
-            if problem := gpu_problem(index):
-                raise UserError(f"GPU {index} is needed, but {problem}; lower --ngpu, where 0 is the CPU")
-        torch.cuda.set_device(first)
-        return "cuda"
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16384")
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-    return "cpu"
+
+
+def prepare_device(ngpu: int, first: int = 0) -> str:
+    """As `choose_device`, and sets this process up for that device."""
+    device = choose_device(ngpu, first)
+    if ngpu:
+        torch.cuda.set_device(first)
+    else:
+        tune_process_for_cpu()
+    return device
 
 
 @contextmanager

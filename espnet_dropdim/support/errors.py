@@ -19,6 +19,13 @@ class OutOfGpuMemory(UserError):
     """A run that shared its GPU may still fit alone."""
 
 
+class DamagedFile(UserError):
+    """One of our own files is empty or cut short. A caller that can make it again does so."""
+
+    def __init__(self, path: object, advice: str = "") -> None:
+        super().__init__(f"{path} is damaged; {advice}" if advice else path)
+
+
 class Problems(list[str]):
     """Collects everything that is wrong with an input, so that one run reports it all."""
 

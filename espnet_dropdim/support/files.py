@@ -6,16 +6,17 @@ import gzip
 import hashlib
 import json
 import os
+import secrets
+import shutil
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from espnet_dropdim.support.errors import Problems, UserError
+from espnet_dropdim.support.errors import DamagedFile, Problems, UserError
 
 MAX_LINE_CHARS = 10_000
-FORMAT = 1  # of what we store: stamps, records and checkpoints
 
 
 def read_lines(path: Path, problems: Problems | None = None, max_chars: int = MAX_LINE_CHARS) -> list[str]:
@@ -76,7 +77,7 @@ def is_command(entry: str) -> bool:
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a path to write; it takes the place of `path` only once it is whole and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{secrets.token_hex(4)}.{path.name}.partial")  # two processes may write at once
     try:
         yield partial
         with partial.open("rb") as written:
@@ -102,21 +103,19 @@ def write_json(path: Path, value: object) -> None:
     write_lines(path, [json.dumps(value, indent=2, default=str)])
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, advice: str = "restore it, or remove it") -> Any:
     """The content of one of our own JSON files, or None where it has not been written."""
-    return json.loads(path.read_bytes()) if path.exists() else None
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValueError:
+        raise DamagedFile(path, advice) from None
 
 
-def check_format(record: Mapping[str, Any], path: Path) -> None:
-    if record["format"] > FORMAT:
-        raise UserError(f"{path.absolute()} is in format {record['format']}, from a later release; upgrade to read it")
-
-
-def read_record(path: Path) -> Any:
-    """As `read_json`, for a file that carries a format."""
-    if record := read_json(path):
-        check_format(record, path)
-    return record
+def copy_file(source: Path, target: Path) -> None:
+    with atomic(target) as partial:
+        shutil.copyfile(source, partial)
 
 
 def digest(value: object) -> str:
@@ -124,7 +123,7 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
-@functools.lru_cache(4096)
+@functools.lru_cache(2**16)
 def _content_hash(path: Path, *state: int) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
@@ -151,3 +150,14 @@ def locked(path: Path, shared: bool = False, busy: str | None = None) -> Iterato
         except BlockingIOError:
             raise UserError(busy) from None
         yield
+
+
+@contextmanager
+def working_in(folder: Path) -> Iterator[None]:
+    previous = Path.cwd()
+    folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)
+    try:
+        yield
+    finally:
+        os.chdir(previous)

@@ -23,6 +23,7 @@ from espnet2.tasks.st import STTask
 from espnet_dropdim.espnet.arguments import check_data_files, parse_args
 from espnet_dropdim.espnet.models import build_model
 from espnet_dropdim.espnet.training_flags import check_options
+from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.experiment.weights import load_strictly
 from espnet_dropdim.nets.rnn.stream_model import StreamModel
 from espnet_dropdim.support.devices import advice_on_memory
@@ -30,6 +31,7 @@ from espnet_dropdim.support.errors import UserError, check_names
 from espnet_dropdim.support.files import locked
 from espnet_dropdim.tasks import NOISE_KEYS, can_host
 from espnet_dropdim.training.data import adapt
+from espnet_dropdim.training.initial_weights import check_vocabularies
 from espnet_dropdim.training.ranks import ALONE, Place, current_place, joined, start_ranks
 from espnet_dropdim.training.streams import StreamFactory
 from espnet_dropdim.training.trainer import Trainer, derive_seed
@@ -50,9 +52,12 @@ class _WithOurTrainer:
         if getattr(args, "model", None) in (None, "espnet", "mt", "lm"):
             options = inspect.signature(cls.stock_model).parameters
             check_names(args.model_conf, options, "model_conf key")
-            # These compare subwords as if they were words, under teacher forcing, and need more packages.
-            ranked = {key[:3] for _, key, _ in [*args.best_model_criterion, args.early_stopping_criterion]}
-            off = [name for name in options if name.startswith("report_") and name[7:10] not in ranked]
+            # These compare subwords as if they were words, under teacher forcing.
+            ranked = {
+                f"report_{figure.partition('_')[0]}"
+                for _, figure, _ in [*args.best_model_criterion, args.early_stopping_criterion]
+            }
+            off = [name for name in options if name.startswith("report_") and name not in ranked]
             args.model_conf = dict.fromkeys(off, False) | args.model_conf
         for side in ("encoder", "decoder"):
             noises = set(NOISE_KEYS) & set(getattr(args, f"{side}_conf", ()))
@@ -149,8 +154,11 @@ def _train_as(task: str, args: argparse.Namespace, place: Place) -> None:
         told = ALONE | {"ngpu": min(args.ngpu, 1), "output_dir": scratch}
         told |= {} if args.ngpu else {"cudnn_enabled": False}  # asking cuDNN's version fails on a card that it lacks
         withheld = {name: getattr(args, name) for name in told}
+        defaults = {action.dest: action.default for action in TRAINING_TASKS[task].get_parser()._actions}
         with advice_on_memory(advice):
-            TRAINING_TASKS[task].main(argparse.Namespace(**vars(args) | told, withheld=withheld))
+            TRAINING_TASKS[task].main(
+                argparse.Namespace(**vars(args) | told, withheld=withheld, flag_defaults=defaults)
+            )
 
 
 def train(task: str, cmd: Sequence[str] | None = None, config: Mapping[str, Any] | None = None) -> None:
@@ -162,10 +170,13 @@ def train(task: str, cmd: Sequence[str] | None = None, config: Mapping[str, Any]
         return
     check_options(args)
     check_data_files([*args.train_data_path_and_name_and_type, *args.valid_data_path_and_name_and_type])
+    has_begun = Experiment(Path(args.output_dir)).checkpoint.exists()
     if args.collect_stats or args.dry_run:
-        if Path(args.output_dir, "checkpoint.pth").exists():
+        if has_begun:
             raise UserError(f"{args.output_dir} holds a run, whose config.yaml would be lost; use another --output_dir")
         espnet_task.main(args)
         return
+    if not has_begun:
+        check_vocabularies(vars(args))
     logging.basicConfig(level=args.log_level, format="%(asctime)s %(levelname)s: %(message)s")
     start_ranks(partial(_train_as, task), args)

@@ -4,7 +4,9 @@ import argparse
 import logging
 import math
 import time
+import zipfile
 from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +19,15 @@ from tqdm import tqdm
 from typeguard import suppress_type_checks
 
 from espnet_dropdim.dropout import set_progress
-from espnet_dropdim.espnet import training_flags as options
-from espnet_dropdim.espnet import versions
+from espnet_dropdim.espnet import training_flags, versions
+from espnet_dropdim.experiment import formats
+from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.experiment.weights import load_state
+from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.errors import UserError
-from espnet_dropdim.support.files import FORMAT
 from espnet_dropdim.support.progress import log
-from espnet_dropdim.training import checkpoints, records
+from espnet_dropdim.training import checkpoints, records, resuming
+from espnet_dropdim.training.checkpoints import Criterion
 from espnet_dropdim.training.loop import Loop
 from espnet_dropdim.training.ranks import summed
 
@@ -35,20 +39,38 @@ def derive_seed(*numbers: int) -> int:
     return int(np.random.SeedSequence(numbers).generate_state(1)[0] >> 1)
 
 
+@dataclass(frozen=True)
+class EpochOptions:
+    """ESPnet's flags of the same names."""
+
+    seed: int
+    max_epoch: int
+    patience: int | None
+    best_model_criterion: Sequence[Criterion]
+    early_stopping_criterion: Criterion
+    val_scheduler_criterion: Sequence[str]
+    keep_nbest_models: Sequence[int]
+    use_matplotlib: bool
+    use_tensorboard: bool
+
+
 class Trainer:
     def __init__(self, model: Any, optimizer: Any, scheduler: Any, args: argparse.Namespace) -> None:
-        vars(args).update(vars(args).pop("withheld", {}))  # see tasks._train_as
-        self.args = args
-        self.folder = Path(args.output_dir)
+        # command.py adds these two to the flags, and ESPnet hands them on.
+        self.defaults: Config = vars(args).pop("flag_defaults")
+        vars(args).update(vars(args).pop("withheld"))
+        self.settings = resuming.plain_arguments(args)
+        self.options = EpochOptions(**{field.name: self.settings[field.name] for field in fields(EpochOptions)})
+        self.inputs = resuming.input_fingerprints(self.settings)
+        self.experiment = Experiment(Path(args.output_dir))
         self.loop = Loop(model, optimizer, scheduler, args)
         self.reporter = Reporter()
-        self.horizon: int = args.max_epoch  # of the noise schedules; it stays when a run is extended
+        self.horizon = self.options.max_epoch  # of the noise schedules; it stays when a run is extended
         self.writes = self.loop.place.rank == 0
-        self.data = records.data_fingerprints(args)
 
     # The three methods that ESPnet's tasks call.
 
-    add_arguments = staticmethod(options.add_arguments)
+    add_arguments = staticmethod(training_flags.add_arguments)
 
     @staticmethod
     def build_options(args: argparse.Namespace) -> argparse.Namespace:
@@ -69,40 +91,61 @@ class Trainer:
             cls(model, optimizers[0], schedulers[0], trainer_options).fit(train_iter_factory, valid_iter_factory)
 
     def fit(self, train: Any, valid: Any) -> None:
-        args, reporter = self.args, self.reporter
+        options = self.options
         self._resume()
         summed(torch.zeros(1, device=self.loop.device)).item()  # every rank has read the checkpoint before it changes
         if self.writes:
-            records.write_config(args)
-            records.note_start(args, self.data, reporter.get_epoch() + 1, self.loop)
-            if reporter.get_epoch():
-                self._tidy()
-        size = sum(parameter.numel() for parameter in self.loop.parameters)
-        devices = self.loop.device.type + (f" ({self.loop.place.world} ranks)" if self.loop.place.world > 1 else "")
-        log.info("%.2f M parameters on %s in %s", size / 1e6, devices, str(self.loop.dtype).split(".")[1])
-        first, started = reporter.get_epoch() + 1, time.monotonic()
+            self._begin_writing()
+        self._log_the_start()
+        first, started = self.reporter.get_epoch() + 1, time.monotonic()
         plotted = started
-        for epoch in range(first, args.max_epoch + 1):
+        for epoch in range(first, options.max_epoch + 1):
             if self._out_of_patience():
-                log.info("stopping early: no improvement for more than %d epochs", args.patience)
+                log.info("stopping early: no improvement for more than %d epochs", options.patience)
                 break
-            title = f"epoch {epoch}/{args.max_epoch}"
+            title = f"epoch {epoch}/{options.max_epoch}"
             self._run_epoch(epoch, title, train, valid)
-            self._check_criteria()
+            if epoch == 1:
+                self._check_criteria()
             if not self.writes:
                 continue
             self._save()
-            left = (time.monotonic() - started) / (epoch - first + 1) * (args.max_epoch - epoch)
+            left = (time.monotonic() - started) / (epoch - first + 1) * (options.max_epoch - epoch)
             log.info("%s: %s; %s left", title, self._summary(), tqdm.format_interval(left))
             if time.monotonic() - plotted > SECONDS_BETWEEN_PLOTS:
                 self._plot()
                 plotted = time.monotonic()
         if self.writes:
-            self._plot()
-            checkpoints.write_averages(self.folder, reporter, args.best_model_criterion, args.keep_nbest_models)
+            self._finish()
+
+    def _begin_writing(self) -> None:
+        epoch = self.reporter.get_epoch()
+        checkpoints.remove_torn_files(self.experiment)
+        records.write_config(self.experiment, self.settings)
+        records.note_start(self.experiment, self.options.seed, self.inputs, epoch + 1, self.loop)
+        if epoch:
+            if not zipfile.is_zipfile(last := self.experiment.epoch_file(epoch)):
+                checkpoints.save(self.loop.model.state_dict(), last)
+            self._tidy()
+
+    def _log_the_start(self) -> None:
+        loop = self.loop
+        size = sum(parameter.numel() for parameter in loop.parameters)
+        devices = loop.device.type + (f" ({loop.place.world} ranks)" if loop.place.world > 1 else "")
+        log.info("%.2f M parameters on %s in %s", size / 1e6, devices, str(loop.dtype).removeprefix("torch."))
+
+    def _finish(self) -> None:
+        stats, options = self.reporter.stats, self.options
+        if not any("loss" in figures["train"] for figures in stats.values()):  # an epoch without an update has none
+            raise UserError(
+                "training failed: float16's loss scaling skipped every update, so the weights are untrained. "
+                "Train for longer, or use --precision float32"
+            )
+        self._plot()
+        checkpoints.write_averages(self.experiment, stats, options.best_model_criterion, options.keep_nbest_models)
 
     def _run_epoch(self, epoch: int, title: str, train: Any, valid: Any) -> None:
-        set_all_random_seed(derive_seed(self.args.seed, epoch, self.loop.place.rank))
+        set_all_random_seed(derive_seed(self.options.seed, epoch, self.loop.place.rank))
         set_progress(self.loop.model, epoch / self.horizon)
         self.reporter.set_epoch(epoch)
         with self.reporter.observe("train") as report:
@@ -112,25 +155,23 @@ class Trainer:
         logging.info(self.reporter.log_message())
         scheduler = self.loop.scheduler
         if isinstance(scheduler, AbsValEpochStepScheduler):
-            scheduler.step(float(self.reporter.get_value(*self.args.val_scheduler_criterion)))
+            scheduler.step(float(self.reporter.get_value(*self.options.val_scheduler_criterion)))
         elif isinstance(scheduler, AbsEpochStepScheduler):
             scheduler.step()
-        if self.args.use_tensorboard and self.writes:
+        if self.options.use_tensorboard and self.writes:
             from torch.utils.tensorboard import SummaryWriter
 
             for phase in ("train", "valid"):
-                with SummaryWriter(self.folder / "tensorboard" / phase) as writer:
+                with SummaryWriter(self.experiment.folder / "tensorboard" / phase) as writer:
                     self.reporter.tensorboard_add_scalar(writer, key1=phase)
 
     def _check_criteria(self) -> None:
         """Before the first checkpoint, so that the run can start again with the setting put right."""
-        args = self.args
-        wanted = {"best_model_criterion": args.best_model_criterion}
-        wanted |= {} if args.patience is None else {"early_stopping_criterion": [args.early_stopping_criterion]}
+        wanted = {"best_model_criterion": self.options.best_model_criterion}
+        if self.options.patience is not None:
+            wanted["early_stopping_criterion"] = [self.options.early_stopping_criterion]
         for setting, criteria in wanted.items():
-            if self.reporter.get_epoch() == 1 and not any(
-                p == "train" or self.reporter.has(p, k) for p, k, _ in criteria
-            ):
+            if not any(phase == "train" or self.reporter.has(phase, figure) for phase, figure, _ in criteria):
                 reported = ", ".join(self.reporter.get_keys2("valid"))
                 raise UserError(f"{setting} names nothing that this model reports; for `valid` there are: {reported}")
 
@@ -145,23 +186,22 @@ class Trainer:
         return text + ("" if math.isfinite(stats["valid"]["loss"]) else " (this epoch will not be used)")
 
     def _out_of_patience(self) -> bool:
-        if self.args.patience is None:
+        if self.options.patience is None:
             return False
-        ranked = checkpoints.ranked_epochs(self.reporter, *self.args.early_stopping_criterion)
-        return self.reporter.get_epoch() - (ranked[0] if ranked else 0) > self.args.patience
+        ranked = checkpoints.ranked_epochs(self.reporter.stats, self.options.early_stopping_criterion)
+        return self.reporter.get_epoch() - (ranked[0] if ranked else 0) > self.options.patience
 
     def _plot(self) -> None:
-        if self.args.use_matplotlib:
-            self.reporter.matplotlib_plot(self.folder / "images")
+        if self.options.use_matplotlib:
+            self.reporter.matplotlib_plot(self.experiment.folder / "images")
 
     def _save(self) -> None:
         """The epoch's weights go first, so a checkpoint never names an epoch whose file is missing."""
         loop, weights = self.loop, self.loop.model.state_dict()
-        checkpoints.save(weights, self.folder / f"{self.reporter.get_epoch()}epoch.pth")
+        checkpoints.save(weights, self.experiment.epoch_file(self.reporter.get_epoch()))
         state = {
-            "format": FORMAT,
-            "settings": options.fixed_settings(self.args),
-            "data": self.data,
+            "settings": self.settings,
+            "data": self.inputs,
             "horizon": self.horizon,
             "model": weights,
             "reporter": versions.reporter_state(self.reporter),
@@ -169,22 +209,22 @@ class Trainer:
             "schedulers": [loop.scheduler and loop.scheduler.state_dict()],
             "scaler": loop.scaler.state_dict() or None,
         }
-        checkpoints.save(state, self.folder / "checkpoint.pth")
+        checkpoints.save(formats.CHECKPOINT.marked(state), self.experiment.checkpoint)
         self._tidy()
 
     def _tidy(self) -> None:
         """What follows from the checkpoint."""
-        records.write_history(self.args, versions.reporter_state(self.reporter)["stats"], self.loop)
-        nbest = max(self.args.keep_nbest_models)
-        checkpoints.link_and_prune(self.folder, self.reporter, self.args.best_model_criterion, nbest)
+        stats, options = versions.reporter_state(self.reporter)["stats"], self.options
+        records.write_history(self.experiment, options.max_epoch, stats, self.loop)
+        checkpoints.link_and_prune(self.experiment, stats, options.best_model_criterion, max(options.keep_nbest_models))
 
     def _resume(self) -> None:
-        loop, state = self.loop, checkpoints.resumable_state(self.args, self.data)
+        loop, state = self.loop, resuming.resumable_state(self.experiment, self.settings, self.inputs, self.defaults)
         if state is None:
             return
         self.horizon = state["horizon"]
         self.reporter.load_state_dict(state["reporter"])
-        load_state(loop.model, state["model"], self.folder / "checkpoint.pth")
+        load_state(loop.model, state["model"], self.experiment.checkpoint)
         for saved, group in zip(state["optimizers"][0]["param_groups"], loop.optimizer.param_groups, strict=True):
             saved |= {kernel: group[kernel] for kernel in ("fused", "foreach") if kernel in group}  # as it was built
         loop.optimizer.load_state_dict(state["optimizers"][0])

@@ -15,34 +15,36 @@ from espnet_dropdim.support.progress import log
 UNKNOWN, END, BLANK = "<unk>", "<sos/eos>", "<blank>"
 
 
-def tokens(layout: Layout) -> Iterator[Step]:
+def words(layout: Layout) -> Iterator[Step]:
     """The commonest words. A text that marks none as unknown loses those seen once, so that <unk> is learnt too."""
-    path = Path("data", layout.sets[0], layout.source_text)
+    path = layout.data(layout.sets[0]) / layout.source_text
 
     def build(folder: Path) -> None:
         counts = Counter(word for line in read_table(path).values() for word in line.split())
         least = 1 if UNKNOWN in counts else 2
-        words = [word for word, n in counts.most_common() if n >= least and word not in (UNKNOWN, END, BLANK)]
-        words = words[: layout.run.data.nbpe - 3]
-        write_lines(folder / "tokens.txt", [BLANK, UNKNOWN, *words, END])
-        log.info("  %d words, with %s and %s", len(words) + 2, UNKNOWN, END)
+        kept = [word for word, n in counts.most_common() if n >= least and word not in (UNKNOWN, END, BLANK)]
+        kept = kept[: layout.run.data.nbpe - 3]
+        write_lines(folder / "tokens.txt", [BLANK, UNKNOWN, *kept, END])
+        log.info("  %d words, with %s and %s", len(kept) + 2, UNKNOWN, END)
 
     yield Step(layout.tokens, digest_files([path]), build)
 
 
-def decode(layout: Layout) -> Iterator[Step]:
+def line_losses(layout: Layout) -> Iterator[Step]:
     run = layout.run
 
     def build(name: str, folder: Path) -> None:
         log.info("  %s", layout.shown(name))
         with job_log(run.decode_folder / "decode.log"):
-            from espnet_dropdim.inference.language import line_losses
+            from espnet_dropdim.inference import language
 
-            losses = line_losses(run.model_file, layout.model_input(name), count_gpus(run.options.ngpu))
+            losses = language.line_losses(
+                run.experiment.weights, layout.model_input(name), count_gpus(run.machine.ngpu)
+            )
         write_lines(folder / "losses", (f"{loss:.6f} {count}" for loss, count in losses))
 
     for name in layout.scored_sets:
-        key = digest_files([run.model_file, layout.model_input(name)])
+        key = digest_files([run.experiment.weights, layout.model_input(name)])
         yield Step(run.decode_folder / name, key, partial(build, name))
 
 
@@ -51,11 +53,11 @@ def read_losses(folder: Path) -> list[list[float]]:
     return [list(map(float, line.split())) for line in read_lines(folder / "losses")]
 
 
-def score(layout: Layout) -> Iterator[Step]:
+def perplexity(layout: Layout) -> Iterator[Step]:
     run = layout.run
 
     def build(folder: Path) -> None:
-        known, results = set(read_lines(run.exp / "tokens.txt")) - {UNKNOWN}, {}
+        known, results = set(read_lines(run.experiment.tokens)) - {UNKNOWN}, {}
         for name in layout.scored_sets:
             loss, count = map(sum, zip(*read_losses(run.decode_folder / name), strict=True))
             unknown = sum(

@@ -11,7 +11,6 @@ from espnet_dropdim.support.files import digest_files
 
 def pack(layout: Layout) -> Iterator[Step]:
     run = layout.run
-    if run.task.streams:  # plain ESPnet has no such model
-        return
-    build = partial(write_export, run.model_file, run.inference)
-    yield Step(run.exp / "export", (run.inference, digest_files([run.model_file])), build)
+    weights = run.experiment.weights
+    build = partial(write_export, weights, run.inference)
+    yield Step(run.experiment.folder / "export", (run.inference, digest_files([weights])), build)

@@ -1,4 +1,4 @@
-"""Stages 2 to 10: from data folders to what training reads. Each stage yields its steps."""
+"""Stages 2, 4, 5 and 10: from data folders to what training reads. Each stage yields its steps."""
 
 import itertools
 from collections import Counter
@@ -9,7 +9,7 @@ from pathlib import Path
 from espnet_dropdim.data import DIMENSIONS
 from espnet_dropdim.data.datadir import write_perturbed, write_share
 from espnet_dropdim.recipe.layout import SPLITS, Layout
-from espnet_dropdim.recipe.steps import Step, is_whole
+from espnet_dropdim.recipe.steps import Step
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.files import digest_files, read_lines, read_table, write_table
 from espnet_dropdim.support.progress import log
@@ -29,37 +29,15 @@ def perturb(layout: Layout) -> Iterator[Step]:
     """Takes the share of the training set first, where one is asked for."""
 
     def content(name: str) -> str:
-        return digest_files(path for path in sorted(Path("data", name).glob("[a-z]*")) if path.is_file())
+        return digest_files(path for path in sorted(layout.data(name).glob("[a-z]*")) if path.is_file())
 
     whole, base, data = layout.sets[0], layout.base_set, layout.run.data
     if base != whole:
-        build = partial(write_share, Path("data", whole), data.train_share)
-        yield Step(Path("data", base), (data.train_share, content(whole)), build)
+        build = partial(write_share, layout.data(whole), data.train_share)
+        yield Step(layout.data(base), (data.train_share, content(whole)), build)
     if layout.training_set != base:
-        build = partial(write_perturbed, Path("data", base), data.speed_perturb_factors)
-        yield Step(Path("data", layout.training_set), (data.speed_perturb_factors, content(base)), build)
-
-
-def features(layout: Layout) -> Iterator[Step]:
-    if not layout.run.task.speech:
-        return
-    kind = layout.run.data.feats_type
-    keys = {}
-    for name in [layout.training_set, *layout.scored_sets]:
-        tables = [Path("data", name, table) for table in ("wav.scp", "reco2stat", "segments", "utt2speed")]
-        keys[name] = (kind, digest_files(path for path in tables if path.exists()))
-    unchecked = [Path("data", name) for name, key in keys.items() if not is_whole(layout.features(name), key)]
-
-    def build(name: str, folder: Path) -> None:
-        from espnet_dropdim.data.features import check_disk_space, write_features
-
-        if unchecked:  # for all the sets at once, before the first is written
-            check_disk_space(unchecked, folder)
-            unchecked.clear()
-        write_features(Path("data", name), kind, folder, layout.features(name), layout.run.options.nj)
-
-    for name, key in keys.items():
-        yield Step(layout.features(name), key, partial(build, name))
+        build = partial(write_perturbed, layout.data(base), data.speed_perturb_factors)
+        yield Step(layout.data(layout.training_set), (data.speed_perturb_factors, content(base)), build)
 
 
 def _report_dropped(dropped: dict[str, str], total: int, split: str, folder: Path, final_folder: Path) -> None:
@@ -76,14 +54,14 @@ def length_filter(layout: Layout) -> Iterator[Step]:
     """Only training and its validation loss see the result. The sets that are scored stay whole."""
     limits, speech = layout.run.data, layout.run.task.speech
     sources = {}
-    for split, name in zip(SPLITS, [layout.training_set, layout.sets[1]], strict=True):
-        sources[split] = {"text": Path("data", name, layout.output_text)}
+    for split, name in zip(SPLITS, [layout.training_set, layout.valid_set], strict=True):
+        sources[split] = {"text": layout.references(name)}
         if speech:
             sources[split] |= {
                 file: layout.features(name) / file for file in ("feats.scp", "utt2num_frames", "utt2checksum")
             }
-        if layout.run.task.translates and Path("data", name, layout.source_text).exists():
-            sources[split]["src_text"] = Path("data", name, layout.source_text)
+        if layout.run.task.translates and (layout.data(name) / layout.source_text).exists():
+            sources[split]["src_text"] = layout.data(name) / layout.source_text
 
     def reason(tables: dict[str, dict[str, str]], key: str) -> str | None:
         if layout.run.task.streams:  # every line is part of the stream
@@ -101,16 +79,18 @@ def length_filter(layout: Layout) -> Iterator[Step]:
         for split, paths in sources.items():
             tables = {file: read_table(path) for file, path in paths.items()}
             dropped = {key: why for key in tables["text"] if (why := reason(tables, key))}
-            _report_dropped(dropped, len(tables["text"]), split, folder, layout.filtered)
+            _report_dropped(dropped, len(tables["text"]), split, folder, Path(layout.relative(layout.filtered)))
             for file, table in tables.items():
                 write_table(folder / split / file, {key: value for key, value in table.items() if key not in dropped})
 
-    yield Step(layout.filtered, digest_files(path for paths in sources.values() for path in paths.values()), build)
+    content = digest_files(path for paths in sources.values() for path in paths.values())
+    key = (limits.min_frames, limits.max_frames, limits.max_chars, content)
+    yield Step(layout.filtered, key, build, format_1_key=content)
 
 
-def tokens(layout: Layout) -> Iterator[Step]:
+def subwords(layout: Layout) -> Iterator[Step]:
     """One vocabulary from both sides of the training text, so the three tasks share it."""
-    paths = [Path("data", layout.base_set, name) for name in (layout.source_text, layout.translation_text)]
+    paths = [layout.data(layout.base_set) / name for name in (layout.source_text, layout.translation_text)]
     paths = [path for path in paths if path.exists()]
 
     def build(folder: Path) -> None:
@@ -154,7 +134,7 @@ def stats(layout: Layout) -> Iterator[Step]:
                 input_shapes[key] = (
                     f"{inputs[key]},{DIMENSIONS}" if speech else f"{len(bpe.encode(inputs[key]))},{vocabulary}"
                 )
-            _report_dropped(dropped, len(texts), split, folder, layout.stats)
+            _report_dropped(dropped, len(texts), split, folder, Path(layout.relative(layout.stats)))
             write_table(folder / split / "text_shape", shapes)
             write_table(folder / split / f"{layout.run.task.input_name}_shape", input_shapes)
 

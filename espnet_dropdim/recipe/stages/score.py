@@ -3,28 +3,21 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from tabulate import tabulate
 
 from espnet_dropdim.data.text import text_rules
-from espnet_dropdim.experiment.trained import DECODING
+from espnet_dropdim.experiment.folder import Results
+from espnet_dropdim.experiment.identity import content_of_named_files
 from espnet_dropdim.recipe.espnet_configs import inference_config
 from espnet_dropdim.recipe.layout import Layout
 from espnet_dropdim.recipe.model_jobs import job_log
-from espnet_dropdim.recipe.stages.train import RESULT_FILES
+from espnet_dropdim.recipe.run import Decoding, Run
 from espnet_dropdim.recipe.steps import Step
 from espnet_dropdim.scoring.metrics import score as compute_score
 from espnet_dropdim.scoring.pairs import read_keyed
-from espnet_dropdim.support.files import (
-    FORMAT,
-    digest_files,
-    read_json,
-    read_lines,
-    read_table,
-    write_json,
-    write_lines,
-)
+from espnet_dropdim.support.config import Config
+from espnet_dropdim.support.files import digest_files, read_json, read_lines, read_table, write_json, write_lines
 from espnet_dropdim.support.progress import log
 
 COLUMNS = {
@@ -41,30 +34,30 @@ COLUMNS = {
 
 
 def decode(layout: Layout) -> Iterator[Step]:
-    run, task = layout.run, layout.run.task
+    run, task, weights = layout.run, layout.run.task, layout.run.experiment.weights
 
     def build(name: str, folder: Path) -> None:
         log.info("  %s", name)
         with job_log(run.decode_folder / "decode.log"):
             from espnet_dropdim.inference.decode import decode as decode_set
 
-            decode_set(task.name, [], inference_config(layout, layout.model_input(name), folder))
+            decode_set(task.name, [], inference_config(layout, layout.model_input(name), folder, weights))
 
-    weights = digest_files(
-        [run.model_file, *([Path(run.inference["lm_file"])] if run.inference.get("lm_file") else [])]
-    )
+    language_model = [run.workdir / run.inference["lm_file"]] if run.inference.get("lm_file") else []
+    models = digest_files([weights, *language_model])
     for name in layout.scored_sets:
-        key = (run.inference, weights, digest_files([layout.input_content(name)]))
-        yield Step(run.decode_folder / name, key, partial(build, name))
+        key = (run.inference, models, digest_files([layout.input_content(name)]))
+        files = content_of_named_files(run.inference, run.workdir)
+        yield Step(run.decode_folder / name, (*key, files), partial(build, name), format_1_key=key)
 
 
 def read_decoded(layout: Layout, name: str, decoded: Path) -> tuple[list[str], list[str]]:
     """References and hypotheses, less the end symbol that ESPnet leaves in at the length cap."""
-    references, hypotheses = read_keyed(Path("data", name, layout.output_text), decoded / "1best_recog/text")
+    references, hypotheses = read_keyed(layout.references(name), decoded / "1best_recog/text")
     return references, [line.replace("<sos/eos>", "") for line in hypotheses]
 
 
-def _score_set(layout: Layout, name: str, folder: Path) -> dict[str, Any]:
+def _score_set(layout: Layout, name: str, folder: Path) -> Config:
     """Also writes the line-aligned files that were scored. No reference has been through the subword model."""
     run, decoded = layout.run, layout.run.decode_folder / name
     references, hypotheses = read_decoded(layout, name, decoded)
@@ -72,7 +65,7 @@ def _score_set(layout: Layout, name: str, folder: Path) -> dict[str, Any]:
     figures = {run.task.metric: compute_score(run.task.metric, references, hypotheses)["score"]}
     if run.task.translates:
         lang = run.data.tgt_lang
-        texts["ref.detok"] = list(read_table(Path("data", name, f"text.raw.{lang}")).values())
+        texts["ref.detok"] = list(read_table(layout.data(name) / f"text.raw.{lang}").values())
         texts["hyp.detok"] = list(map(text_rules(lang).detokenise, hypotheses))
         for metric in ("sacrebleu", "chrf"):
             result = compute_score(metric, texts["ref.detok"], texts["hyp.detok"], lowercase=True)
@@ -82,13 +75,13 @@ def _score_set(layout: Layout, name: str, folder: Path) -> dict[str, Any]:
     return figures | {"utterances": len(references), "capped": len(read_lines(decoded / "capped"))}
 
 
-def results_table(results: dict[str, dict[str, Any]]) -> str:
+def results_table(results: Results) -> str:
     keys = [key for key in COLUMNS if key in next(iter(results.values()))]
     rows = [[name, *(figures[key] for key in keys)] for name, figures in results.items()]
     return tabulate(rows, ["set", *(COLUMNS[key] for key in keys)], "github", floatfmt=".2f")
 
 
-def _notes(layout: Layout, first: dict[str, Any]) -> list[str]:
+def _notes(layout: Layout, first: Config) -> list[str]:
     run = layout.run
     if run.task.streams:
         return ["Each set is read as one stream. `tokens` counts the line ends too, and `unknown` those read as <unk>."]
@@ -101,9 +94,11 @@ def _notes(layout: Layout, first: dict[str, Any]) -> list[str]:
     ]
 
 
-def _report(layout: Layout, results: dict[str, dict[str, Any]]) -> list[str]:
+def _report(layout: Layout, results: Results) -> list[str]:
     run, valid = layout.run, layout.shown(layout.scored_sets[0])
-    notes = [f"`{valid}` is the validation set: it chose the epochs averaged in `{run.model_file.name}`."]
+    notes = [
+        f"`{valid}` is the validation set. The model is `{run.experiment.weights.name}`, the best epochs' average."
+    ]
     notes += _notes(layout, results[valid])
     return [f"# {run.recipe}: {run.exp.name}", "", results_table(results), "", *(f"- {note}" for note in notes)]
 
@@ -116,14 +111,28 @@ def score(layout: Layout) -> Iterator[Step]:
         write_json(folder / "figures.json", results)
 
     inputs = [run.decode_folder / name / "1best_recog/text" for name in layout.scored_sets]
-    inputs += [path for name in layout.scored_sets for path in sorted(Path("data", name).glob("text.*"))]
+    inputs += [path for name in layout.scored_sets for path in sorted(layout.data(name).glob("text.*"))]
     yield Step(run.decode_folder / "score", digest_files(inputs), build)
 
 
-def publish(layout: Layout) -> dict[str, dict[str, Any]]:
-    """Make this decoding's figures the experiment's results.json and RESULTS.md."""
-    exp, results = layout.run.exp, read_json(layout.run.decode_folder / "score/figures.json")
-    write_json(exp / DECODING, {"format": FORMAT, "inference": layout.run.inference})
-    write_json(exp / RESULT_FILES[0], results)
-    write_lines(exp / RESULT_FILES[1], _report(layout, results))
-    return results
+def read_results(run: Run) -> Results:
+    """The figures of this run's own decoding, which may not be the experiment's chosen one."""
+    return read_json(run.decode_folder / "score/figures.json")
+
+
+def publish(layout: Layout, decoding: Decoding) -> None:
+    """Make this decoding's settings and figures the experiment's own, unless it is only being tried."""
+    run, experiment = layout.run, layout.run.experiment
+    is_its_own = experiment.has_results() and experiment.chosen_decoding() == run.inference
+    if decoding is not Decoding.TRIED or is_its_own:
+        results = read_results(run)
+        experiment.choose_decoding(run.inference, results, _report(layout, results), decoding is Decoding.CHOSEN)
+
+
+def is_published(layout: Layout) -> bool:
+    run, experiment = layout.run, layout.run.experiment
+    if run.decoding is Decoding.TRIED:
+        return True
+    if not experiment.has_results():
+        return False
+    return run.decoding is not Decoding.CHOSEN or experiment.chosen_decoding() == run.inference

@@ -1,163 +1,174 @@
 """Stage 11. Unlike the other stages it never starts over: it resumes, or it refuses."""
 
-import contextlib
-import shutil
+from dataclasses import replace
 from pathlib import Path
 
-from espnet_dropdim.experiment.trained import EXPERIMENT
-from espnet_dropdim.recipe.espnet_configs import training_config
+from espnet_dropdim.experiment.folder import Experiment, ExperimentRecord
+from espnet_dropdim.experiment.identity import STOPPING, Identity, content_of_named_files, differences, refuse_changes
+from espnet_dropdim.recipe.espnet_configs import training_config, training_tables
 from espnet_dropdim.recipe.layout import SPLITS, Layout
 from espnet_dropdim.recipe.model_jobs import job_log
-from espnet_dropdim.support.config import Config, differences, flatten
-from espnet_dropdim.support.errors import UserError
-from espnet_dropdim.support.files import FORMAT, atomic, digest, digest_files, locked, read_record, write_json
+from espnet_dropdim.recipe.run import Run
+from espnet_dropdim.recipe.stages.shorter_run import go_on_from_shorter_run
+from espnet_dropdim.support.errors import DamagedFile, UserError
+from espnet_dropdim.support.files import copy_file, digest_files
 from espnet_dropdim.support.progress import log
 
-CHECKPOINT = "checkpoint.pth"
-RESULT_FILES = ("results.json", "RESULTS.md")
+ENCODER = "pretrained encoder"
+# For each table that training reads: what to call it, and the file that holds its content.
+_CONTENT = {
+    "text": ("text", "text"),
+    "src_text": ("source text", "src_text"),
+    "feats.scp": ("features", "utt2checksum"),
+}
 
 
-def _fingerprints(layout: Layout) -> dict[str, str]:
-    """Of the content that training sees, so preparing the same data again changes nothing."""
-    task, files = layout.run.task, {"text": "text"}
-    if not task.streams:
-        files |= {"utt2checksum": "features"} if task.speech else {"src_text": "source text"}
-    prints = {
-        f"{split} {what}": digest_files([layout.filtered / split / file])
-        for split in SPLITS
-        for file, what in files.items()
-    }
-    return prints | {"vocabulary": digest_files([layout.tokens / "tokens.txt"])}
+def needs_encoder(asr: Run) -> bool:
+    """Whether the corpus, which stage 1 has read, lets this ASR run be trained for ST to start from."""
+    return Layout(asr).record["can_train_asr"]
 
 
-def _check_same_data(layout: Layout, record: Config, fingerprints: dict[str, str]) -> None:
-    if changed := [key for key in differences(record["data"], fingerprints) if key in fingerprints]:
-        run = layout.run
+def named_encoder(path: Path, run: Run) -> Path:
+    """The model file that `--pretrained_asr` names."""
+    file = Experiment(path).find_weights() if path.is_dir() else path
+    if not (file and file.is_file()):
         raise UserError(
-            f"{run.workdir / run.exp} was trained on other data; what changed: {', '.join(changed)}. "
-            f"Restore the data, start another experiment with --{run.task.name}_tag, or delete that folder"
+            f"--pretrained_asr: there is no model at {path}; give an ASR experiment's folder, a model file, or none"
         )
+    record, feats_type = Experiment(file.parent).record(), run.data.feats_type
+    if record and record.feats_type != feats_type:
+        raise UserError(f"--pretrained_asr: {file} was trained on {record.feats_type} features, not {feats_type}")
+    return file
+
+
+def _encoder_file(run: Run) -> Path | None:
+    if isinstance(run.pretrained, Run):
+        return run.pretrained.experiment.weights if needs_encoder(run.pretrained) else None
+    return run.pretrained and named_encoder(run.pretrained, run)
+
+
+def _identity(layout: Layout, with_encoder: bool = True) -> Identity:
+    """With the content that training sees, so preparing the same data again changes nothing."""
+    run = layout.run
+    inputs = content_of_named_files(run.config, run.workdir) | {
+        "vocabulary": digest_files([layout.tokens / "tokens.txt"])
+    }
+    for split in SPLITS:
+        for table, _, _ in training_tables(layout):
+            name, file = _CONTENT[table]
+            inputs[f"{split} {name}"] = digest_files([layout.filtered / split / file])
+    if with_encoder:
+        encoder = _encoder_file(run)
+        inputs[ENCODER] = digest_files([encoder]) if encoder else "none"
+    return run.identity.with_inputs(inputs)
+
+
+def _refuse(run: Run, changes: list[str]) -> None:
+    refuse_changes(run.experiment.folder, changes, f"start another experiment with --{run.task.name}_tag")
+
+
+def _changes_that_are_asked_for(layout: Layout, record: ExperimentRecord) -> list[str]:
+    """A run that only decodes need not repeat how its model was trained, but what it does say must be true."""
+    run = layout.run
+
+    def is_named(key: str) -> bool:
+        return any(key == named or key.startswith(f"{named}.") for named in run.named_settings)
+
+    names_its_encoder = bool(run.options.pretrained_asr)
+    unnamed = [key for key in differences(record.identity.settings, run.identity.settings) if not is_named(key)]
+    return _identity(layout, names_its_encoder).changes_from(record.identity, ignored=unnamed)
 
 
 def check_trained(layout: Layout) -> None:
     """For a run that skips this stage."""
     run = layout.run
-    record = read_record(run.exp / EXPERIMENT)
-    if not (record and record["finished"] and run.model_file.exists()):
+    record = run.experiment.record()
+    if not (record and record.finished and run.experiment.find_weights()):
         raise UserError(
-            f"{run.workdir / run.exp} has no finished training; run from --stage 11, or check --method and --seed"
+            f"{run.experiment.folder} has no finished training; run from --stage 11, or check --method and --seed"
         )
-    _check_same_data(layout, record, _fingerprints(layout))
+    _refuse(run, _changes_that_are_asked_for(layout, record))
 
 
-def _all_fingerprints(layout: Layout, encoder: Path | None) -> dict[str, str]:
-    return _fingerprints(layout) | ({"pretrained encoder": digest_files([encoder])} if encoder else {})
-
-
-def _settings(layout: Layout, encoder: Path | None, **changes: int) -> str:
-    return digest([layout.run.config | changes, layout.run.options.seed, encoder])
-
-
-def is_trained(layout: Layout, encoder: Path | None, skipped: bool) -> bool:
-    record = read_record(layout.run.exp / EXPERIMENT)
-    if not (record and record["finished"] and layout.run.model_file.exists()):
+def is_trained(layout: Layout, skipped: bool) -> bool:
+    experiment = layout.run.experiment
+    try:
+        record = experiment.record()
+        if not (record and record.finished and experiment.is_whole()):
+            return False
+        if skipped:
+            return not _changes_that_are_asked_for(layout, record)
+        return not _identity(layout).changes_from(record.identity)
+    except UserError:  # the stage itself says what is damaged or missing
         return False
-    if skipped:
-        return _fingerprints(layout).items() <= record["data"].items()
-    return record["finished"] == _settings(layout, encoder) and record["data"] == _all_fingerprints(layout, encoder)
 
 
-def _shorter_run(layout: Layout, encoder: Path | None, fingerprints: dict[str, str]) -> Path | None:
-    """The longest experiment that is this one but for a lower max_epoch, and so has trained its first epochs.
-
-    A schedule stretches over max_epoch, so with one the first epochs differ.
-    """
-    run, found = layout.run, {}
-    if any(key.endswith(".schedule") and value != "constant" for key, value in flatten(run.config).items()):
-        return None
-    epochs_asked = int(float(run.config.get("max_epoch", 0)))
-    lower = {_settings(layout, encoder, max_epoch=epochs): epochs for epochs in range(1, min(epochs_asked, 2000))}
-    for folder in run.exp.parent.glob(f"{run.task.name}_*/"):
-        record = read_record(folder / EXPERIMENT)
-        if record and record["data"] == fingerprints and (folder / CHECKPOINT).exists():
-            found[lower.get(record.get("settings", record["finished"]), 0)] = folder
-    return found[max(found)] if any(found) else None
+def _new_record(run: Run, identity: Identity) -> ExperimentRecord:
+    return ExperimentRecord(
+        recipe=run.recipe,
+        method=run.method,
+        src_lang=run.data.src_lang,
+        tgt_lang=run.data.tgt_lang,
+        feats_type=run.data.feats_type if run.task.speech else None,
+        identity=identity,
+        inference=run.own_inference,
+        finished=False,
+    )
 
 
-def _take_over(source: Path, layout: Layout, encoder: Path | None) -> None:
-    """Copy a run's progress, unless it is training. The checkpoint goes last, since it makes the copy count."""
-    from espnet_dropdim.training.checkpoints import moved_checkpoint, save
-
-    exp, config = layout.run.exp, training_config(layout, encoder)
-    with contextlib.suppress(UserError), locked(source / ".lock", busy="it is training"):
-        state = moved_checkpoint(source, exp)
-        paths = [key for key in config if key.endswith(("_shape_file", "_data_path_and_name_and_type"))]
-        if state["reporter"]["epoch"] > int(config["max_epoch"]) or any(
-            state["settings"][k] != config[k] for k in paths
-        ):
-            return
-        log.info("  going on from the epochs of %s", source)
-        for path in [*source.glob("[0-9]*epoch.pth"), *source.glob("provenance.json")]:
-            with atomic(exp / path.name) as partial:
-                shutil.copyfile(path, partial)
-        save(state, exp / CHECKPOINT)
-
-
-def _begin(layout: Layout, encoder: Path | None, fingerprints: dict[str, str]) -> Config:
+def _begin(layout: Layout, record: ExperimentRecord) -> None:
     """The experiment keeps its own copies of what it needs, so that it still decodes after the data has moved on."""
     run = layout.run
-    stats = [layout.features(layout.training_set) / "feats_stats.npz"] if run.task.speech else []
-    for path in [*layout.tokens.glob("bpe.model"), layout.tokens / "tokens.txt", *stats]:
-        with atomic(run.exp / path.name) as partial:
-            shutil.copyfile(path, partial)
-    record = {"format": FORMAT, "recipe": run.recipe, "method": run.options.method, "seed": run.options.seed}
-    record |= {"src_lang": run.data.src_lang, "tgt_lang": run.data.tgt_lang, "data": fingerprints}
-    record |= {"feats_type": run.data.feats_type if run.task.speech else None}
-    record |= {"settings": _settings(layout, encoder), "finished": None}
-    write_json(run.exp / EXPERIMENT, record)
-    if shorter := _shorter_run(layout, encoder, fingerprints):
-        _take_over(shorter, layout, encoder)
-    return record
+    needed = [*layout.tokens.glob("bpe.model"), layout.tokens / "tokens.txt"]
+    if run.task.speech:
+        needed.append(layout.features(layout.training_set) / "feats_stats.npz")
+    for path in needed:
+        copy_file(path, run.experiment.folder / path.name)
+    run.experiment.write_record(record)
+    go_on_from_shorter_run(layout, record.identity, training_config(layout, _encoder_file(run)))
 
 
-def run_trainer(layout: Layout, encoder: Path | None, log_name: str = "train.log") -> None:
-    with job_log(layout.run.exp / log_name):
+def run_trainer(layout: Layout, log_name: str = "train.log") -> None:
+    run = layout.run
+    with job_log(run.experiment.folder / log_name):
         from espnet_dropdim.training.command import train as train_model
 
-        train_model(layout.run.task.name, [], training_config(layout, encoder))
+        train_model(run.task.name, [], training_config(layout, _encoder_file(run)))
 
 
-def train(layout: Layout, encoder: Path | None, title: str, wait: bool) -> None:
-    """`encoder` is the model file to start the encoder from. With `wait`, another process may do the training."""
-    run, fingerprints = layout.run, _all_fingerprints(layout, encoder)
-    with locked(run.exp / ".lock", busy=None if wait else f"another process is training {run.workdir / run.exp}"):
-        record = read_record(run.exp / EXPERIMENT)
-        begun = record and (record["finished"] or (run.exp / CHECKPOINT).exists())
-        if begun:
-            _check_same_data(layout, record, fingerprints)
-            if record["finished"] == _settings(layout, encoder) and run.model_file.exists():
-                log.info("%s: %s is up to date", title, run.exp)
-                return
-            if not (run.exp / CHECKPOINT).exists():
-                raise UserError(
-                    f"{run.workdir / run.exp} is finished and has no {CHECKPOINT} to go on from; use another tag"
-                )
-        elif any(run.exp.glob("*.pth")) and not record:
-            raise UserError(f"{run.workdir / run.exp} holds weights that no recipe trained; use another tag")
+def _check_that_it_can_go_on(run: Run, identity: Identity) -> bool:
+    """Returns whether the experiment has begun."""
+    experiment = run.experiment
+    try:
+        record = experiment.record()
+    except DamagedFile:
+        if experiment.checkpoint.exists():
+            return True  # the trainer compares the run with its checkpoint, and the record is then written anew
+        raise UserError(f"{experiment.record_file} is damaged; restore it, or remove the experiment") from None
+    if record is None:
+        if any(experiment.folder.glob("*.pth")):
+            raise UserError(f"{experiment.folder} holds weights that no recipe trained; use another tag")
+        return False
+    if not (record.finished or experiment.checkpoint.exists()):
+        return False
+    _refuse(run, identity.changes_from(record.identity, ignored=STOPPING))
+    if not experiment.checkpoint.exists():
+        raise UserError(f"{experiment.folder} is finished and has no checkpoint.pth to go on from; use another tag")
+    return True
+
+
+def train(layout: Layout, title: str, wait: bool) -> None:
+    """With `wait`, another process may do the training."""
+    run, experiment = layout.run, layout.run.experiment
+    with experiment.training(wait):
+        if is_trained(layout, skipped=False):
+            log.info("%s: %s is up to date", title, run.exp)
+            return
+        record = _new_record(run, _identity(layout))
+        begun = _check_that_it_can_go_on(run, record.identity)
         log.info("%s: %s", title, run.exp)
-        record = record if begun else _begin(layout, encoder, fingerprints)
-        run_trainer(layout, encoder)
-        for name in RESULT_FILES:
-            (run.exp / name).unlink(missing_ok=True)
-        write_json(run.exp / EXPERIMENT, record | dict.fromkeys(["settings", "finished"], _settings(layout, encoder)))
-
-
-def named_encoder(path: Path, layout: Layout) -> Path:
-    """The model file that `--pretrained_asr` names."""
-    file = path / "valid.acc.ave.pth" if path.is_dir() else path
-    if not file.is_file():
-        raise UserError(f"--pretrained_asr: there is no {file}; give an ASR experiment's folder, a model file, or none")
-    record, feats_type = read_record(file.with_name(EXPERIMENT)), layout.run.data.feats_type
-    if record and record["feats_type"] != feats_type:
-        raise UserError(f"--pretrained_asr: {file} was trained on {record['feats_type']} features, not {feats_type}")
-    return file
+        if not begun:
+            _begin(layout, record)
+        run_trainer(layout)
+        experiment.forget_results()
+        experiment.write_record(replace(record, finished=True))

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from numbers import Real
 
-from espnet_dropdim.study.grid import show, show_setting
+from espnet_dropdim.study.cells import show, show_setting
 from espnet_dropdim.study.report.plots import COLOURS, Plot, heading, look, over_seeds, panels, shared_legend
 from espnet_dropdim.study.results import METRICS, Result, by, sweeps
 
@@ -35,8 +35,10 @@ def differences(results: Sequence[Result]) -> list[Plot]:
     against = baselines.pop() if len(baselines) == 1 else "its baseline"
     caption = f"Each row's difference from {against}, with its 95% interval."
     values = [result.comparison.p for result in compared if result.comparison]
-    caption += " A filled dot has a corrected p under 0.05." * any(p is not None for p in values)
-    caption += " With one seed it counts the sentences alone, and is too narrow." * (None in values)
+    if any(p is not None for p in values):
+        caption += " A filled dot has a corrected p under 0.05."
+    if None in values:
+        caption += " With one seed it counts the sentences alone, and is too narrow."
     return [Plot("differences", caption, figure)]
 
 

@@ -4,9 +4,10 @@ import statistics
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from matplotlib.figure import Figure
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, with a marker and a dash of its own for each, so that they also part in grey.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31", "#7F7F7F"]
@@ -35,10 +36,14 @@ PAGE_WIDTH = 7.0  # inches, across two columns
 class Plot:
     name: str
     caption: str
-    figure: Figure
+    figure: "Figure"
 
 
-def panels(rows: int, columns: int, height: float = 2.1, least_width: float = 4.2, **shared: Any) -> tuple[Figure, Any]:
+def panels(
+    rows: int, columns: int, height: float = 2.1, least_width: float = 4.2, **shared: Any
+) -> tuple["Figure", Any]:
+    from matplotlib.figure import Figure  # not before a figure is drawn, since planning a study imports its analyses
+
     width = max(least_width, min(PAGE_WIDTH, 3.2 * columns), 1.6 * columns)
     figure = Figure((width, height * rows + 0.45), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
@@ -60,7 +65,7 @@ def over_seeds(axes: Any, points: Sequence[tuple[Any, Sequence[float]]], label: 
     axes.errorbar([x for x, _ in points], means, spread, label=label, elinewidth=0.8, **style)
 
 
-def shared_legend(figure: Figure) -> None:
+def shared_legend(figure: "Figure") -> None:
     entries = {label: h for axes in figure.axes for h, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     if entries:
         per_line = max(1, int(figure.get_figwidth() / (0.55 + 0.06 * max(map(len, entries)))))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from espnet_dropdim.scoring.significance import Comparison
-from espnet_dropdim.study.records import Finished
+from espnet_dropdim.study.fairness import same_run_notes
+from espnet_dropdim.study.records import RunRecord
 from espnet_dropdim.study.results import METRICS, Result, by, comparable, sweeps
 
 COMPARISON = ["difference", "95% interval", "p"]
@@ -39,7 +40,11 @@ def _against_baseline(result: Result) -> list[str]:
     """A difference is over the seeds that both have finished, so it says where those are not all."""
     difference, *rest = comparison_cells(result.comparison)
     seeds = result.comparison.seeds if result.comparison else len(result.cell.runs)
-    return [difference + f" ({seeds} of {len(result.cell.runs)})" * (seeds < len(result.cell.runs)), *rest]
+    if result.is_its_baseline:
+        return ["the same run", *rest]
+    if seeds < len(result.cell.runs):
+        difference += f" ({seeds} of {len(result.cell.runs)})"
+    return [difference, *rest]
 
 
 def _star(result: Result) -> str:
@@ -68,7 +73,11 @@ def overview(results: Sequence[Result], title: str) -> Table:
             "Each column headed paper's is the paper's own figure for the column to its left, not measured here."
         )
     if not all(map(comparable, by(results, "column", "group").values())):
-        notes.append("Some runs have different vocabularies or references, so they do not compare and are not tested.")
+        notes.append(
+            "Some runs have different training data, vocabularies or references, or a record that does not say what "
+            "it was trained on. They do not compare and are not tested."
+        )
+    notes += same_run_notes([result.cell for result in results])
     if missing := sum(len(result.cell.runs) - len(result.finished) for result in results):
         notes.append(f"Unfinished: {missing} of {seeds * len(results)} runs are missing or failed.")
     return Table(title, header, rows, 2, notes)
@@ -118,13 +127,17 @@ def choices(results: Sequence[Result]) -> list[Table]:
 
 def costs(results: Sequence[Result]) -> list[Table]:
     """A row for each recipe and length of training."""
-    groups: dict[tuple[str, int], list[Finished]] = {}
+    groups: dict[tuple[str, int], list[RunRecord]] = {}
     for result in results:
-        for run in (run for run in result.finished.values() if run.history):
-            groups.setdefault((result.cell.column, run.history["max_epoch"]), []).append(run)
+        for run in result.finished.values():
+            if run.history:
+                groups.setdefault((result.cell.column, run.history["max_epoch"]), []).append(run)
     rows = []
     for (name, _), runs in groups.items():
-        histories, machines = [run.history for run in runs], [machine for run in runs for machine in run.hardware]
+        histories, machines = (
+            [run.history for run in runs if run.history],
+            [machine for run in runs for machine in run.hardware],
+        )
         seconds = [sum(e["train"]["time"] + e["valid"]["time"] for e in h["epochs"]) for h in histories]
         sizes = sorted({f"{history['parameters'] / 1e6:.2f} M" for history in histories})
         hardware = {

@@ -7,24 +7,42 @@ from pathlib import Path
 
 import matplotlib
 
+from espnet_dropdim.experiment.migrations import is_format_1_summary
 from espnet_dropdim.recipe.steps import replacing
-from espnet_dropdim.study import analyses
+from espnet_dropdim.study.analyses.base import Parts
+from espnet_dropdim.study.analyses.learnt_rates import learnt_rates
 from espnet_dropdim.study.report import figures, formats, tables
-from espnet_dropdim.study.report.plots import STYLE, Plot
+from espnet_dropdim.study.report.plots import STYLE
 from espnet_dropdim.study.report.tables import Table
 from espnet_dropdim.study.results import Result
 from espnet_dropdim.study.spec import Spec
-from espnet_dropdim.support.files import locked, write_lines
+from espnet_dropdim.support.files import digest, locked, write_lines
+from espnet_dropdim.support.progress import log
 
 
-def _parts(spec: Spec, results: Sequence[Result]) -> list[Table | Plot]:
-    parts: list[Table | Plot] = [tables.overview(results, "Results"), *tables.choices(results)]
+def _parts(spec: Spec, results: Sequence[Result]) -> Parts:
+    parts: Parts = [tables.overview(results, "Results"), *tables.choices(results)]
     parts += [*figures.method_sweeps(results), *figures.condition_sweep(results)]
-    for name, settings in spec.analysis.items() if any(result.finished for result in results) else ():
-        parts += analyses.SECTIONS[name](results, settings)
+    if any(result.finished for result in results):
+        for analysis in spec.analyses:
+            parts += analysis.report(results)
     if any(result.cell.baseline for result in results):
         parts += [*figures.differences(results), *tables.details(results)]
-    return [*parts, *analyses.learnt_rates(results), *tables.costs(results)]
+    return [*parts, *learnt_rates(results), *tables.costs(results)]
+
+
+def _signed(text: str) -> str:
+    return f"{text}\n\n<!-- espnet-dropdim {digest(text)[:12]} -->"
+
+
+def _write_summary(path: Path, text: str) -> None:
+    """Its last line shows that it is still as we wrote it. A user's own file of that name is left alone."""
+    if path.exists():
+        old = path.read_text(encoding="utf-8", errors="replace")
+        if old != _signed(old.rpartition("\n\n")[0]) + "\n" and not is_format_1_summary(old):
+            log.info("%s is not ours, so it is left as it is", path)
+            return
+    write_lines(path, [_signed(text)])
 
 
 def write_report(spec: Spec, results: Sequence[Result], folder: Path, options: str) -> str:
@@ -51,6 +69,6 @@ def write_report(spec: Spec, results: Sequence[Result], folder: Path, options: s
         write_lines(partial / "tables.tex", ["\n\n".join(map(formats.latex, [first, *others]))])
         write_lines(partial / "results.csv", [formats.spreadsheet(tables.records(results))])
         texts = [spec.description, formats.markdown(first, False)]
-        write_lines(folder.parents[1] / f"{spec.name}.md", ["\n\n".join(filter(None, texts))])
+        _write_summary(folder.parents[1] / f"{spec.name}.md", "\n\n".join(filter(None, texts)))
     texts += [f"{table.title}\n\n{formats.markdown(table, False)}" for table in others]
     return "\n\n".join([*filter(None, texts), f"The report is {folder / 'report.html'}"])

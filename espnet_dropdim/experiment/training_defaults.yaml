@@ -1,0 +1,206 @@
+# The defaults of the training flags. local/write_training_defaults.py writes this file.
+all:
+  accum_grad: 1
+  adapter: lora
+  adapter_conf: {}
+  allow_multi_rates: false
+  allow_variable_data_keys: false
+  batch_bins: 1000000
+  batch_size: 20
+  batch_type: folded
+  best_model_criterion:
+  - [train, loss, min]
+  - [valid, loss, min]
+  - [train, acc, max]
+  - [valid, acc, max]
+  bpemodel: null
+  category_sample_size: 10
+  category_upsampling_factor: 0.5
+  chunk_default_fs: null
+  chunk_discard_short_samples: true
+  chunk_excluded_key_prefixes: []
+  chunk_length: 500
+  chunk_max_abs_length: null
+  chunk_shift_ratio: 0.5
+  cleaner: null
+  collect_stats: false
+  create_graph_in_tensorboard: false
+  cudnn_benchmark: false
+  cudnn_deterministic: true
+  dataset_scaling_factor: 1.2
+  dataset_upsampling_factor: 0.5
+  ddp_comm_hook: null
+  deepspeed_config: null
+  drop_last_iter: false
+  dry_run: false
+  early_stopping_criterion: [valid, loss, min]
+  exclude_weight_decay: false
+  exclude_weight_decay_conf: {}
+  fold_length: []
+  freeze_param: []
+  g2p: null
+  grad_clip: 5.0
+  grad_clip_type: 2.0
+  grad_noise: false
+  gradient_as_bucket_view: true
+  ignore_init_mismatch: false
+  init: null
+  init_encoder: null
+  init_param: []
+  iterator_type: sequence
+  keep_nbest_models: [10]
+  max_batch_size: null
+  max_epoch: 40
+  min_batch_size: 1
+  model_conf: {}
+  multi_task_dataset: false
+  multiple_iterator: false
+  nbest_averaging_interval: 0
+  no_forward_run: false
+  non_linguistic_symbols: null
+  num_att_plot: 0
+  num_cache_chunks: 1024
+  num_iters_per_epoch: null
+  optim: adadelta
+  optim_conf: {}
+  patience: null
+  precision: auto
+  pretrain_path: null
+  print_config: false
+  save_strategy: all
+  scaled_embed_init: false
+  scheduler: null
+  scheduler_conf: {}
+  seed: 0
+  sharded_ddp: false
+  shuffle_within_batch: false
+  sort_batch: descending
+  sort_in_batch: descending
+  token_list: null
+  token_type: bpe
+  train_data_path_and_name_and_type: []
+  train_dtype: float32
+  train_shape_file: []
+  upsampling_factor: 0.5
+  use_adapter: false
+  use_amp: false
+  use_deepspeed: false
+  use_preprocessor: true
+  use_tf32: false
+  use_wandb: false
+  val_scheduler_criterion: [valid, loss]
+  valid_batch_bins: null
+  valid_batch_size: null
+  valid_batch_type: null
+  valid_data_path_and_name_and_type: []
+  valid_iterator_type: null
+  valid_shape_file: []
+  wandb_allow_val_change: true
+  wandb_entity: null
+  wandb_id: null
+  wandb_model_log_interval: -1
+  wandb_name: null
+  wandb_project: null
+  write_collected_feats: false
+asr:
+  aux_ctc_tasks: []
+  ctc_conf: {brctc_group_strategy: end, brctc_risk_factor: 0.0, brctc_risk_strategy: exp, ctc_type: builtin, dropout_rate: 0.0,
+    ignore_nan_grad: null, reduce: true, zero_infinity: true}
+  decoder: null
+  decoder_conf: {}
+  encoder: rnn
+  encoder_conf: {}
+  frontend: default
+  frontend_conf: {}
+  input_size: null
+  joint_net_conf: null
+  model: espnet
+  noise_apply_prob: 1.0
+  noise_db_range: '13_15'
+  noise_scp: null
+  normalize: utterance_mvn
+  normalize_conf: {}
+  postencoder: null
+  postencoder_conf: {}
+  preencoder: null
+  preencoder_conf: {}
+  preprocessor: default
+  preprocessor_conf: {}
+  rir_apply_prob: 1.0
+  rir_scp: null
+  short_noise_thres: 0.5
+  specaug: null
+  specaug_conf: {}
+  speech_volume_normalize: null
+  use_lang_prompt: false
+  use_nlp_prompt: false
+lm:
+  lm: seq_rnn
+  lm_conf: {}
+  model: lm
+  window: 30
+mt:
+  ctc_conf: {brctc_group_strategy: end, brctc_risk_factor: 0.0, brctc_risk_strategy: exp, ctc_type: builtin, dropout_rate: 0.0,
+    ignore_nan_grad: null, reduce: true, zero_infinity: true}
+  decoder: rnn
+  decoder_conf: {}
+  encoder: rnn
+  encoder_conf: {}
+  frontend: embed
+  frontend_conf: {}
+  input_size: null
+  model: mt
+  postencoder: null
+  postencoder_conf: {}
+  preencoder: null
+  preencoder_conf: {}
+  specaug: null
+  specaug_conf: {}
+  src_bpemodel: null
+  src_token_list: null
+  src_token_type: bpe
+  src_tokenizer_encode_conf: null
+  tokenizer_encode_conf: null
+st:
+  ctc_conf: {brctc_group_strategy: end, brctc_risk_factor: 0.0, brctc_risk_strategy: exp, ctc_type: builtin, dropout_rate: 0.0,
+    ignore_nan_grad: null, reduce: true, zero_infinity: true}
+  ctc_sample_rate: 0.0
+  decoder: rnn
+  decoder_conf: {}
+  encoder: rnn
+  encoder_conf: {}
+  extra_asr_decoder: null
+  extra_asr_decoder_conf: {}
+  extra_mt_decoder: null
+  extra_mt_decoder_conf: {}
+  extra_mt_encoder: null
+  extra_mt_encoder_conf: {}
+  frontend: default
+  frontend_conf: {}
+  hier_encoder: null
+  hier_encoder_conf: {}
+  input_size: null
+  md_encoder: null
+  md_encoder_conf: {}
+  noise_apply_prob: 1.0
+  noise_db_range: '13_15'
+  noise_scp: null
+  normalize: utterance_mvn
+  normalize_conf: {}
+  postencoder: null
+  postencoder_conf: {}
+  preencoder: null
+  preencoder_conf: {}
+  preprocessor: default
+  preprocessor_conf: {}
+  rir_apply_prob: 1.0
+  rir_scp: null
+  short_noise_thres: 0.5
+  specaug: null
+  specaug_conf: {}
+  speech_volume_normalize: null
+  src_bpemodel: null
+  src_g2p: null
+  src_token_list: null
+  src_token_type: bpe
+  st_joint_net_conf: null
