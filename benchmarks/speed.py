@@ -20,21 +20,23 @@ from pathlib import Path
 
 import step
 import torch
+import trainers
 import yaml
+from espnet2.asr.encoder.transformer_encoder import TransformerEncoder
 from tabulate import tabulate
-from workloads import Workload, multi30k, speech
+from workloads import Workload, conformer, multi30k, speech
 
-from espnet_dropdim.nets.transformer.encoder import TransformerEncoder
 from espnet_dropdim.scoring.metrics import score
-from espnet_dropdim.support.config import merge, read_yaml
+from espnet_dropdim.support.config import Config, merge, read_yaml
 from espnet_dropdim.support.files import read_table
 from espnet_dropdim.support.precision import choose_precision
 from espnet_dropdim.tasks import OUR_KEYS
 
+TASKS = ["mt", "st", "asr"]
 # By --ngpu and task: (utterances in a batch, batches) for training, and utterances for decoding.
 BATCHES = [
-    {"mt": [(16, 8), (96, 4)], "st": [(2, 5), (16, 3)]},
-    {"mt": [(16, 200), (96, 200)], "st": [(8, 60), (32, 60)]},
+    {"mt": [(16, 8), (96, 4)], "st": [(2, 5), (16, 3)], "asr": [(8, 3)]},
+    {"mt": [(96, 50)], "st": [(64, 30)], "asr": [(32, 20)]},
 ]
 INPUTS = [{"mt": [10, 300], "st": [4, 64]}, {"mt": [10, 300], "st": [4, 100]}]
 
@@ -59,22 +61,26 @@ def call(module: str, *words: object) -> tuple[float, float, float]:
     return time.perf_counter() - started, *map(float, done.stdout.split()[-2:])
 
 
-def train(work: Workload, shape: tuple[int, int], ngpu: int, flags: list[str] | None) -> tuple[float, float]:
-    """(seconds a step in the second epoch, peak GB) of ours with these flags, or with None of stock."""
-    config, exp = work.config(*shape, None if flags is None else "dropdim_span_ls"), work.folder / "exp"
-    if flags is None and ngpu:
-        config = merge(config, {"use_amp": True, "optim_conf": {"fused": True}})
-        if "use_sdpa" in inspect.signature(TransformerEncoder).parameters:
-            config = merge(config, {f"{side}_conf": {"use_sdpa": True} for side in ("encoder", "decoder")})
+def train(work: Workload, shape: tuple[int, int], ngpu: int, settings: Config | None) -> tuple[float, float]:
+    """(milliseconds a step in the second epoch, peak GB) of ours with these settings, or with None of stock."""
+    if settings is None:
+        package, exp, config = trainers.STOCK, work.folder / "stock", work.config(*shape, None)
+        if ngpu:
+            config = at_its_best(config)
+    else:
+        package, exp, config = trainers.OURS, work.folder / "ours", work.config(*shape, "dropdim_span_ls") | settings
     shutil.rmtree(exp, ignore_errors=True)
-    (work.folder / "train.yaml").write_text(yaml.safe_dump(config))
-    words = ["--config", work.folder / "train.yaml", "--output_dir", exp, "--max_epoch", 2, "--ngpu", ngpu]
-    *_, peak = call(f"{'espnet2' if flags is None else 'espnet_dropdim'}.bin.{work.task}_train", *words, *flags or [])
-    stats = torch.load(exp / "checkpoint.pth", "cpu", weights_only=False)["reporter"]["stats"][2]["train"]
-    if flags is None:
-        shutil.rmtree(work.folder / "stock", ignore_errors=True)
-        exp.rename(work.folder / "stock")
-    return stats["train_time"] if flags is None else stats["time"] / len(work.batches(*shape)), peak
+    run = trainers.train(package, work.task, config | {"max_epoch": 2, "keep_nbest_models": 1, "ngpu": ngpu}, exp)
+    return 1000 * run.seconds_a_step(2, len(work.batches(*shape))), run.peak_gigabytes
+
+
+def at_its_best(config: Config) -> Config:
+    """Stock ESPnet on a GPU: mixed precision, fused Adam, and fused attention where its version has that."""
+    config = merge(config, {"use_amp": True, "optim_conf": {"fused": True}})
+    for side in ("encoder", "decoder"):
+        if config[side] == "transformer" and "use_sdpa" in inspect.signature(TransformerEncoder).parameters:
+            config = merge(config, {f"{side}_conf": {"use_sdpa": True}})
+    return config
 
 
 def reduced_precisions(ngpu: int) -> list[str]:
@@ -83,13 +89,16 @@ def reduced_precisions(ngpu: int) -> list[str]:
 
 
 def training_rows(work: Workload, args: argparse.Namespace) -> Iterator[dict]:
-    variants = [["--precision", name] for name in ["float32"][args.ngpu :] + reduced_precisions(args.ngpu)]
+    precisions = reduced_precisions(args.ngpu) if args.ngpu else ["float32", *reduced_precisions(args.ngpu)]
+    variants: dict[str, Config] = {name: {"precision": name} for name in precisions}
+    if args.compile:
+        variants["compiled"] = {"compile": True}
     for shape in BATCHES[args.ngpu][work.task]:
         stock, stock_peak = train(work, shape, args.ngpu, None)
-        for flags in variants + ([["--compile", "true"]] if args.compile else []):
-            ours, peak = train(work, shape, args.ngpu, flags)
-            row = {"task": work.task, "batch": shape[0], "ours with": " ".join(flags)}
-            yield row | {"stock s": stock, "ours s": ours, "×": stock / ours, "stock GB": stock_peak, "ours GB": peak}
+        for name, settings in variants.items():
+            ours, peak = train(work, shape, args.ngpu, settings)
+            row = {"task": work.task, "batch": shape[0], "ours": name}
+            yield row | {"stock ms": stock, "ours ms": ours, "×": stock / ours, "stock GB": stock_peak, "ours GB": peak}
 
 
 def model_for(work: Workload, trained: Path | None, ngpu: int) -> Path:
@@ -157,7 +166,7 @@ def decoding_rows(work: Workload, args: argparse.Namespace) -> Iterator[dict]:
 
 
 def noise_rows(work: Workload, args: argparse.Namespace) -> Iterator[dict]:
-    size = BATCHES[args.ngpu][work.task][args.ngpu][0]
+    size = BATCHES[args.ngpu][work.task][0][0]
     costs = step.noise_cost(work, size, args.ngpu, 50 if args.ngpu else 21)
     yield {"task": work.task, "batch": size} | {f"{method} %": cost for method, cost in costs.items()}
 
@@ -193,21 +202,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--ngpu", type=int, choices=[0, 1], default=0)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--tasks", nargs="+", choices=["mt", "st"], default=["mt", "st"])
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS, help="asr is a stock recipe's Conformer")
     parser.add_argument("--multi30k", type=Path, help="the corpus; by default it is downloaded")
     parser.add_argument("--segments", type=Path, help="MuST-C's tst-COMMON.yaml; by default durations are drawn")
     parser.add_argument("--mt_model", type=Path, help="a trained Multi30k experiment to decode, which also gives BLEU")
     parser.add_argument("--compile", action="store_true", help="also train with --compile true")
     parser.add_argument("--scratch", type=Path, help="keeps the prepared data; default: a temporary folder")
     args = parser.parse_args()
+    trainers.start_server()
     device = torch.cuda.get_device_name() if args.ngpu else torch.cpu.get_capabilities()["cpu_name"]
     print(f"{device}, {torch.get_num_threads()} of {os.cpu_count()} CPU threads, torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as temporary:
         scratch = (args.scratch or Path(temporary)).absolute()
-        text = multi30k(scratch / "mt", args.multi30k)
-        works = [text if task == "mt" else speech(scratch / "st", args.segments, text) for task in args.tasks]
+        works = {"mt": multi30k(scratch / "mt", args.multi30k)}
+        if args.tasks != ["mt"]:
+            works["st"] = speech(scratch / "st", args.segments, works["mt"])
+            works["asr"] = conformer(scratch / "asr", works["st"])
         for part in args.parts:
-            rows = [row for work in works for row in PARTS[part](work, args)]
+            tasks = [task for task in args.tasks if task != "asr" or part == "train"]
+            rows = [row for task in tasks for row in PARTS[part](works[task], args)]
             print(f"\n{part}\n\n{tabulate(rows, 'keys', 'github', floatfmt='.2f')}", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""The data and configs of the speed benchmark: the paper's MT and ST models on real length distributions."""
+"""The benchmarks' data and configs: the paper's MT and ST models and a Conformer, on real length distributions."""
 
 import random
 import subprocess
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import kaldiio
 import numpy as np
+import soundfile
 import yaml
 
 from espnet_dropdim.data.subwords import load_bpe, train_bpe
@@ -18,6 +19,26 @@ from espnet_dropdim.support.files import read_lines, read_table, write_table
 from espnet_dropdim.tasks import TASKS
 
 VOCABULARY = 8000
+SAMPLES_A_FRAME = 160
+
+# The sizes of ESPnet's Conformer recipe for 100 hours of LibriSpeech.
+CONFORMER: Config = {
+    "frontend_conf": {"n_fft": 512, "win_length": 400, "hop_length": SAMPLES_A_FRAME},
+    "specaug": "specaug",
+    "specaug_conf": {"freq_mask_width_range": [0, 27], "time_mask_width_ratio_range": [0, 0.05], "num_time_mask": 5},
+    "encoder": "conformer",
+    "encoder_conf": {
+        **{"output_size": 256, "attention_heads": 4, "linear_units": 1024, "num_blocks": 12, "cnn_module_kernel": 31},
+        **{"macaron_style": True, "rel_pos_type": "latest", "attention_dropout_rate": 0.1},
+    },
+    "decoder": "transformer",
+    "decoder_conf": {"num_blocks": 6, "self_attention_dropout_rate": 0.1, "src_attention_dropout_rate": 0.1},
+    "model_conf": {"ctc_weight": 0.3, "lsm_weight": 0.1, "report_cer": False, "report_wer": False},
+    "optim": "adam",
+    "optim_conf": {"lr": 0.002, "weight_decay": 1e-6},
+    "scheduler": "warmuplr",
+    "best_model_criterion": [["valid", "acc", "max"]],
+}
 
 
 @dataclass
@@ -40,30 +61,48 @@ class Workload:
         starts = [size * int((number + 0.5) * whole / min(count, whole)) for number in range(min(count, whole))]
         return [keys[start : start + size] for start in starts]
 
-    def config(self, size: int, count: int, method: str | None) -> Config:
+    def model(self, method: str | None) -> Config:
         """Ours with this method, or without one ESPnet's own model. Both have label smoothing."""
         config = apply_method(read_yaml(SHARE / f"conf/train/paper_{self.task}.yaml"), method or "ls", TASKS[self.task])
         if method is None:
             config = merge(config, {"encoder": "transformer", "decoder": "transformer"})
-            config = merge(config, {"model_conf": {"report_bleu": False}, "use_tensorboard": False, "num_att_plot": 0})
+            config = merge(config, {"model_conf": {"report_bleu": False}})
         if self.task == "st":
             config = merge(config, {"input_size": 80, "model_conf": {"report_cer": False, "report_wer": False}})
+        return config
+
+    def vocabulary(self) -> Config:
+        files = {"bpemodel": str(self.tokens / "bpe.model"), "token_list": str(self.tokens / "tokens.txt")}
+        sides = ["", "src_"] if TASKS[self.task].translates else [""]
+        return {f"{side}{key}": value for side in sides for key, value in (files | {"token_type": "bpe"}).items()}
+
+    def config(self, size: int, count: int, method: str | None) -> Config:
+        """Trains the model on `count` batches of `size` utterances."""
+        config = self.model(method) | self.vocabulary()
         batches = self.batches(size, count)
         for split, keys in {"train": [key for batch in batches for key in batch], "valid": batches[0][:2]}.items():
             write_table(self.folder / f"{split}_shape", {key: self.lengths[key] for key in keys})
             config[f"{split}_shape_file"] = [str(self.folder / f"{split}_shape")]
             triples = [self.triple(self.train[0]), f"{self.train[1]},text,text"]
             config[f"{split}_data_path_and_name_and_type"] = [triple.split(",") for triple in triples]
-        for side in ("", "src_"):
-            config |= {f"{side}token_type": "bpe", f"{side}bpemodel": str(self.tokens / "bpe.model")}
-            config |= {f"{side}token_list": str(self.tokens / "tokens.txt")}
-        return config | {"batch_type": "sorted", "batch_size": size, "accum_grad": 1, "use_matplotlib": False}
+        config |= {"use_matplotlib": False, "use_tensorboard": False, "num_att_plot": 0}
+        return config | {"batch_type": "sorted", "batch_size": size, "accum_grad": 1}
 
     def test_inputs(self, count: int) -> Path:
         table = read_table(self.test[0])
         keys = sorted(random.Random(0).sample(sorted(table), min(count, len(table))))
         write_table(self.folder / f"test{count}", {key: table[key] for key in keys})
         return self.folder / f"test{count}"
+
+
+class ConformerWorkload(Workload):
+    """A stock ASR recipe on raw audio, which our command trains unchanged."""
+
+    def triple(self, inputs: Path) -> str:
+        return f"{inputs},speech,sound"
+
+    def model(self, method: str | None) -> Config:
+        return CONFORMER
 
 
 def multi30k(folder: Path, corpus: Path | None, vocabulary: int = VOCABULARY) -> Workload:
@@ -102,3 +141,15 @@ def speech(folder: Path, segments: Path | None, text: Workload) -> Workload:
     tokens = sum(len(row) + 1 for row in load_bpe(folder / "bpe.model").encode(list(targets.values())))
     files = folder / "feats.scp", folder / "text"
     return Workload("st", folder, folder, files, files, frames, 4 * tokens / sum(frames.values()))
+
+
+def conformer(folder: Path, features: Workload) -> Workload:
+    """The utterances of `features` as audio files of noise. Those of one duration, to 0.1 s, share a file."""
+    folder.mkdir(parents=True, exist_ok=True)
+    samples = {key: round(frames, -1) * SAMPLES_A_FRAME for key, frames in features.lengths.items()}
+    noise = np.random.default_rng(0).uniform(-0.3, 0.3, max(samples.values()))
+    for count in set(samples.values()):
+        soundfile.write(folder / f"{count}.wav", noise[:count], 16000)
+    write_table(folder / "wav.scp", {key: folder / f"{count}.wav" for key, count in samples.items()})
+    files = folder / "wav.scp", features.train[1]
+    return ConformerWorkload("asr", folder, features.tokens, files, files, samples, features.tokens_per_position)
