@@ -9,11 +9,10 @@ import argparse
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-import torch
-import yaml
-from speed import call
+import trainers
 from tabulate import tabulate
 
 from espnet_dropdim.recipe.methods import apply_method
@@ -32,11 +31,10 @@ OURS = [
 
 def tokens_a_second(package: str, config: Config, folder: Path, tokens: int, ngpu: int) -> float:
     """In the second epoch."""
-    with tempfile.TemporaryDirectory() as exp:
-        (folder / "train.yaml").write_text(yaml.safe_dump(config))
-        call(f"{package}.bin.lm_train", "--config", folder / "train.yaml", "--output_dir", exp, "--ngpu", ngpu)
-        stats = torch.load(f"{exp}/checkpoint.pth", "cpu", weights_only=False)["reporter"]["stats"][2]["train"]
-    return tokens / (stats["train_time"] * stats["total_count"] / 2 if package == "espnet2" else stats["time"])
+    with tempfile.TemporaryDirectory(dir=folder) as exp:
+        run = trainers.in_fresh_process(partial(trainers.train, package, "lm", config | {"ngpu": ngpu}, Path(exp)))
+    steps = run.epochs[1]["train"]["total_count"]
+    return tokens / (steps * run.seconds_a_step(2, steps))
 
 
 def main() -> None:
@@ -44,6 +42,7 @@ def main() -> None:
     parser.add_argument("--ptb", type=Path, required=True)
     parser.add_argument("--ngpu", type=int, choices=[0, 1], default=0)
     args = parser.parse_args()
+    trainers.start_server()
     steps = 300 if args.ngpu else 7
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -69,12 +68,12 @@ def main() -> None:
             "use_tensorboard": False,
         }
         stock |= {"batch_type": "sorted", "batch_size": len(lines) // steps, "num_att_plot": 0}
-        rows = [["ESPnet's seq_rnn", "dropout", tokens_a_second("espnet2", stock, folder, tokens, args.ngpu)]]
+        rows = [["ESPnet's seq_rnn", "dropout", tokens_a_second(trainers.STOCK, stock, folder, tokens, args.ngpu)]]
         for cell, method in OURS:
             config = merge(
                 apply_method(base, method, TASKS["lm"]), {"lm_conf": {"cell": cell}, "iterator_type": "task"}
             )
-            rows.append([cell, method, tokens_a_second("espnet_dropdim", config, folder, tokens, args.ngpu)])
+            rows.append([cell, method, tokens_a_second(trainers.OURS, config, folder, tokens, args.ngpu)])
     table = [[*row, row[2] / rows[0][2], rows[1][2] / row[2]] for row in rows]
     header = ["model", "method", "tokens a second", "× seq_rnn", "time over our fused LSTM's"]
     print(tabulate(table, header, "github", floatfmt=("", "", ".0f", ".2f", ".2f")))

@@ -1,82 +1,114 @@
 """Does speed cost quality? Trains one small Multi30k model with stock ESPnet in float32 and with our command.
 
-    .venv/bin/python benchmarks/quality.py [--multi30k PATH] [--precisions auto bfloat16] [--ngpu 1]
+    .venv/bin/python benchmarks/quality.py [--multi30k PATH] [--precisions float32 bfloat16] [--seeds 20] [--nj 8]
 
 Both start from the same weights and see the same batches, in another order and with other dropout masks.
 """
 
 import argparse
-import statistics
+import importlib
+import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+import scipy.stats
 import torch
-import yaml
-from speed import call
+import trainers
 from tabulate import tabulate
 from workloads import Workload, multi30k
 
 from espnet_dropdim.espnet.arguments import parse_args
 from espnet_dropdim.scoring.metrics import score
-from espnet_dropdim.support.config import SHARE, merge, read_yaml
+from espnet_dropdim.support.config import SHARE, Config, merge, read_yaml
 from espnet_dropdim.support.files import read_table, write_table
-from espnet_dropdim.training.command import DropDimMTTask
+from espnet_dropdim.training.command import TRAINING_TASKS
+
+STOCK = "stock"  # in place of one of our precisions
+MEASURES = ("validation loss", "test BLEU")
 
 
-def write_config(work: Workload, args: argparse.Namespace, seed: int) -> Path:
-    files = {key: value for key, value in work.config(2, 1, None).items() if key.endswith(("_file", "_type", "_list"))}
-    files |= dict.fromkeys(["bpemodel", "src_bpemodel"], str(work.tokens / "bpe.model"))
-    valid = [work.folder / f"data/val.en-de/text.{case}" for case in ("lc.rm.en", "lc.de")]
-    files["valid_data_path_and_name_and_type"] = [work.triple(valid[0]).split(","), [str(valid[1]), "text", "text"]]
-    write_table(work.folder / "train_shape", dict(list(work.lengths.items())[: args.pairs]))
-    write_table(work.folder / "valid_shape", {key: len(text.split()) for key, text in read_table(valid[0]).items()})
-    small = {"num_blocks": 2}
-    config = merge(
-        read_yaml(SHARE / "conf/train/small_mt.yaml"), files | {"encoder_conf": small, "decoder_conf": small}
-    )
-    config = merge(config, {"model_conf": {"lsm_weight": 0.1, "report_bleu": False}, "batch_size": 64, "seed": seed})
-    config |= {"encoder": "transformer", "decoder": "transformer", "max_epoch": args.epochs, "keep_nbest_models": 2}
-    config |= {"scheduler_conf": {"warmup_steps": 200}, "use_matplotlib": False, "use_tensorboard": False}
+def small_model(work: Workload, pairs: int, epochs: int) -> Config:
+    """Two encoder and two decoder layers, in ESPnet's own classes, with the files to train on."""
+    config = read_yaml(SHARE / "conf/train/small_mt.yaml") | work.vocabulary()
+    valid = tuple(work.folder / f"data/val.en-de/text.{case}" for case in ("lc.rm.en", "lc.de"))
+    valid_lengths = {key: len(text.split()) for key, text in read_table(valid[0]).items()}
+    splits = {"train": (work.train, dict(list(work.lengths.items())[:pairs])), "valid": (valid, valid_lengths)}
+    for split, ((sources, targets), lengths) in splits.items():
+        write_table(work.folder / f"{split}_shape", lengths)
+        config[f"{split}_shape_file"] = [str(work.folder / f"{split}_shape")]
+        triples = [[str(sources), "src_text", "text"], [str(targets), "text", "text"]]
+        config[f"{split}_data_path_and_name_and_type"] = triples
+    for side in ("encoder", "decoder"):
+        config = merge(config, {side: "transformer", f"{side}_conf": {"num_blocks": 2}})
+    config = merge(config, {"model_conf": {"lsm_weight": 0.1, "report_bleu": False}})
+    config |= {"max_epoch": epochs, "keep_nbest_models": 2, "scheduler_conf": {"warmup_steps": 200}}
+    return config | {"use_matplotlib": False, "use_tensorboard": False, "num_att_plot": 0}
+
+
+def with_first_weights(config: Config, seed: int, path: Path) -> Config:
+    """Stock lacks `scaled_embed_init`, so both trainers load their first weights from a file."""
     torch.manual_seed(seed)
-    model = DropDimMTTask.build_model(parse_args(DropDimMTTask.get_parser(), [], config))
-    torch.save(model.state_dict(), work.folder / "start.pth")
-    del config["scaled_embed_init"]  # stock lacks it, so it comes in through the first weights
-    (work.folder / "train.yaml").write_text(yaml.safe_dump(config | {"init_param": [str(work.folder / "start.pth")]}))
-    return work.folder / "train.yaml"
+    task = TRAINING_TASKS["mt"]
+    torch.save(task.build_model(parse_args(task.get_parser(), [], config)).state_dict(), path)
+    config = {key: value for key, value in config.items() if key != "scaled_embed_init"}
+    return config | {"seed": seed, "init_param": [str(path)]}
 
 
-def measure(work: Workload, config: Path, exp: Path, precision: str | None, ngpu: int) -> tuple[float, float]:
-    """(best validation loss, test BLEU) of ours at this precision, or with None of stock."""
-    command = ["espnet_dropdim.bin.mt_train", "--precision", precision] if precision else ["espnet2.bin.mt_train"]
-    call(*command, "--config", config, "--output_dir", exp, "--ngpu", ngpu)
-    stats = torch.load(exp / "checkpoint.pth", "cpu", weights_only=False)["reporter"]["stats"]
-    flags = ["--config", SHARE / "conf/decode/mt.yaml", "--mt_model_file", exp / "valid.acc.ave.pth", "--ngpu", ngpu]
+def measure(work: Workload, config: Config, seed: int, trainer: str) -> tuple[float, float]:
+    """The best validation loss and the test BLEU."""
+    exp = work.folder / f"{trainer}{seed}"
+    config = with_first_weights(config, seed, exp.with_suffix(".pth"))
+    if trainer == STOCK:
+        run = trainers.train(trainers.STOCK, "mt", config, exp)
+    else:
+        run = trainers.train(trainers.OURS, "mt", config | {"precision": trainer}, exp)
+    flags = ["--config", SHARE / "conf/decode/mt.yaml", "--mt_model_file", exp / "valid.acc.ave.pth"]
     flags += ["--data_path_and_name_and_type", work.triple(work.test[0]), "--output_dir", exp / "test"]
-    call("espnet_dropdim.bin.mt_inference", *flags)
+    flags += ["--ngpu", config["ngpu"], "--batch_size", 250 if config["ngpu"] else 32]
+    importlib.import_module("espnet_dropdim.bin.mt_inference").main([str(flag) for flag in flags])
     texts = [list(read_table(path).values()) for path in (work.test[1], exp / "test/1best_recog/text")]
-    return min(epoch["valid"]["loss"] for epoch in stats.values()), score("bleu", *texts)["score"]
+    shutil.rmtree(exp)
+    return min(epoch["valid"]["loss"] for epoch in run.epochs.values()), score("bleu", *texts)["score"]
+
+
+def summary(values: np.ndarray, stock: np.ndarray) -> list[str]:
+    """The mean and standard deviation over seeds, then the mean difference from stock with its 95% interval."""
+    spread = f"{values.mean():.2f} ± {values.std(ddof=1):.2f}"
+    if np.array_equal(values, stock):
+        return [spread, ""]
+    low, high = scipy.stats.ttest_rel(values, stock).confidence_interval()
+    return [spread, f"{(values - stock).mean():+.2f} ({low:+.2f} to {high:+.2f})"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--multi30k", type=Path, help="the corpus; by default it is downloaded")
     parser.add_argument("--precisions", nargs="+", default=["auto"])
-    for name, default in {"ngpu": 0, "first_seed": 1, "seeds": 3, "pairs": 8000, "epochs": 8}.items():
+    for name, default in {"ngpu": 0, "nj": 1, "first_seed": 1, "seeds": 3, "pairs": 8000, "epochs": 8}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
-    results: dict[str | None, list] = {precision: [] for precision in [None, *args.precisions]}
-    with tempfile.TemporaryDirectory() as scratch:
+    trainers.start_server()
+    names, seeds = [STOCK, *args.precisions], range(args.first_seed, args.first_seed + args.seeds)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(args.nj) as jobs:
         work = multi30k(Path(scratch), args.multi30k, 2000)
-        for seed in range(args.first_seed, args.first_seed + args.seeds):
-            config = write_config(work, args, seed)
-            for precision, rows in results.items():
-                rows.append(measure(work, config, work.folder / f"{precision}{seed}", precision, args.ngpu))
-                print(f"seed {seed}, {precision or 'stock'}:", *(f"{x:.2f}" for x in rows[-1]), flush=True)
-    table = [
-        [name or "stock", *(f"{statistics.mean(x):.2f} ± {statistics.stdev(x):.2f}" for x in zip(*rows, strict=True))]
-        for name, rows in results.items()
-    ]
-    print(tabulate(table, ["trainer", "validation loss", "test BLEU"], "github"))
+        config = small_model(work, args.pairs, args.epochs) | {"ngpu": args.ngpu}
+
+        def run(seed: int, trainer: str) -> tuple[float, float]:
+            loss, bleu = trainers.in_fresh_process(partial(measure, work, config, seed, trainer))
+            print(f"seed {seed}, {trainer}: {loss:.3f} {bleu:.2f}", flush=True)
+            return loss, bleu
+
+        runs = [[jobs.submit(run, seed, name) for name in names] for seed in seeds]
+        results = np.array([[job.result() for job in row] for row in runs])  # (seeds, trainers, measures)
+    table = []
+    for number, name in enumerate(names):
+        losses, bleus = (summary(results[:, number, kind], results[:, 0, kind]) for kind in range(len(MEASURES)))
+        table.append([name, *losses, *bleus])
+    header = ["trainer", *(title for name in MEASURES for title in (name, "difference"))]
+    print(tabulate(table, header, "github", disable_numparse=True))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import step
@@ -70,7 +71,8 @@ def train(work: Workload, shape: tuple[int, int], ngpu: int, settings: Config | 
     else:
         package, exp, config = trainers.OURS, work.folder / "ours", work.config(*shape, "dropdim_span_ls") | settings
     shutil.rmtree(exp, ignore_errors=True)
-    run = trainers.train(package, work.task, config | {"max_epoch": 2, "keep_nbest_models": 1, "ngpu": ngpu}, exp)
+    config |= {"max_epoch": 2, "keep_nbest_models": 1, "ngpu": ngpu}
+    run = trainers.in_fresh_process(partial(trainers.train, package, work.task, config, exp))
     return 1000 * run.seconds_a_step(2, len(work.batches(*shape))), run.peak_gigabytes
 
 

@@ -1,14 +1,17 @@
-"""Runs our training command or stock ESPnet's, each time in a fresh process, and reads what it reported."""
+"""Runs our training command or stock ESPnet's, in a fresh process, and reads what it reported."""
 
 import importlib
+import io
 import multiprocessing
 import os
 import resource
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from multiprocessing import forkserver
 from pathlib import Path
+from typing import TypeVar
 from unittest import mock
 
 import torch
@@ -19,6 +22,7 @@ from espnet_dropdim.support.precision import choose_precision
 from espnet_dropdim.tasks import TASKS
 
 STOCK, OURS = "espnet2", "espnet_dropdim"
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -46,10 +50,21 @@ def give_stock_our_precision() -> None:
     trainer.autocast_args["dtype"] = choose_precision("auto", torch.device("cuda"))
 
 
-def _train_here(package: str, task: str, config: Config, exp: Path, environment: Mapping[str, str]) -> Training:
+def _call_in(environment: Mapping[str, str], work: Callable[[], Result]) -> Result:
     os.environ.clear()
     os.environ.update(environment)
     multiprocessing.set_start_method("fork", force=True)  # for the loader's workers, as in a command of its own
+    with redirect_stderr(io.StringIO()):  # an error comes back as an exception
+        return work()
+
+
+def in_fresh_process(work: Callable[[], Result]) -> Result:
+    """Call `start_server` first."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
+        return process.submit(_call_in, dict(os.environ), work).result()
+
+
+def train(package: str, task: str, config: Config, exp: Path) -> Training:
     if config.get("use_amp"):
         give_stock_our_precision()
     path = exp.with_name(f"{exp.name}.yaml")
@@ -58,9 +73,3 @@ def _train_here(package: str, task: str, config: Config, exp: Path, environment:
     peak = torch.cuda.max_memory_allocated() or 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     checkpoint = torch.load(exp / "checkpoint.pth", "cpu", weights_only=False, mmap=True)
     return Training(checkpoint["reporter"]["stats"], peak / 1e9)
-
-
-def train(package: str, task: str, config: Config, exp: Path) -> Training:
-    """Call `start_server` first."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
-        return process.submit(_train_here, package, task, config, exp, dict(os.environ)).result()
