@@ -33,7 +33,7 @@ def milliseconds_a_batch(config: Config, ours: bool, ranks: int, rank: int) -> f
     args = parse_args(STTask.get_parser(), ["--output_dir", tempfile.gettempdir()], config)
     factory = STTask.build_iter_factory(args, DistributedOption(), "train")
     stock_collate_fn = factory.collate_fn
-    data.adapt(factory, args, Place(rank, ranks))
+    data.adapt_loader(factory, args, Place(rank, ranks))
     if ours:
         factory.num_workers = data.workers_for_a_gpu(ranks)
     else:

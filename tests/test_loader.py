@@ -38,7 +38,7 @@ def loaders(task, words, ranks=1):
     build = {"asr": ASRTask, "mt": MTTask}[task].build_iter_factory
     stock, ours = (build(args, DistributedOption(), "train") for _ in range(2))
     args.ngpu = 1
-    return stock, data.adapt(ours, args, Place(0, ranks))
+    return stock, data.adapt_loader(ours, args, Place(0, ranks))
 
 
 def assert_same_batch(found, expected):

@@ -30,7 +30,7 @@ from espnet_dropdim.support.devices import advice_on_memory
 from espnet_dropdim.support.errors import UserError, check_names
 from espnet_dropdim.support.files import locked
 from espnet_dropdim.tasks import NOISE_KEYS, can_host
-from espnet_dropdim.training.data import adapt
+from espnet_dropdim.training.data import adapt_loader
 from espnet_dropdim.training.initial_weights import check_vocabularies
 from espnet_dropdim.training.ranks import ALONE, Place, current_place, joined, start_ranks
 from espnet_dropdim.training.streams import StreamFactory
@@ -85,7 +85,7 @@ class _WithOurTrainer:
         """ESPnet shuffles with `seed + epoch`, so neighbouring seeds would share their orders."""
         args = argparse.Namespace(**vars(args) | {"seed": derive_seed(args.seed, 0)})
         factory = super().build_iter_factory(args, *rest, **options)  # type: ignore[misc]
-        return factory if isinstance(factory, StreamFactory) else adapt(factory, args, current_place())
+        return factory if isinstance(factory, StreamFactory) else adapt_loader(factory, args, current_place())
 
 
 class DropDimASRTask(_WithOurTrainer, ASRTask):

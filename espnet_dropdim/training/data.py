@@ -92,7 +92,7 @@ def workers_for_a_gpu(ranks_here: int) -> int:
     return min(MAX_WORKERS, max(1, joblib.cpu_count() // ranks_here - 1))
 
 
-def adapt(factory: AbsIterFactory, args: argparse.Namespace, place: Place) -> AbsIterFactory:
+def adapt_loader(factory: AbsIterFactory, args: argparse.Namespace, place: Place) -> AbsIterFactory:
     """The batches are those of one process, so the effective batch does not depend on the number of ranks.
 
     Text that fits is cached and needs no worker. On a GPU, ESPnet's default of one worker becomes several.
