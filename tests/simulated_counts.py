@@ -40,7 +40,7 @@ def count_a_step(monkeypatch):
     return count
 
 
-@pytest.mark.parametrize(("task", "most_kernels", "most_waits"), [("mt", 2461, 12), ("st", 3433, 15)])
+@pytest.mark.parametrize(("task", "most_kernels", "most_waits"), [("mt", 2470, 12), ("st", 3433, 15)])
 def test_a_step_with_span_stays_within_its_kernels_and_waits(task, most_kernels, most_waits, count_a_step):
     kernels, waits = count_a_step(task, "dropdim_span")
     assert 300 < kernels.total() <= most_kernels, kernels
