@@ -3,8 +3,8 @@
 import importlib
 import inspect
 import shutil
+import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import kaldiio
 import numpy as np
@@ -15,12 +15,16 @@ from helpers import write
 from hypothesis import given
 from hypothesis import strategies as st
 
+from espnet_dropdim.cli import interpreter
 from espnet_dropdim.espnet import versions
-from espnet_dropdim.inference.decode import decode
-from espnet_dropdim.inference.search.beam import _best, beam_search
+from espnet_dropdim.inference.decode import decode, decode_by_penalty
+from espnet_dropdim.inference.model import Model
+from espnet_dropdim.inference.search.beam import beam_search
 from espnet_dropdim.inference.search.ctc import JointCtc
 from espnet_dropdim.inference.search.espnet_search import espnet_search
 from espnet_dropdim.inference.search.rules import SearchSettings
+from espnet_dropdim.inference.search.topk import best_candidates
+from espnet_dropdim.nets.rnn.language_model import DropDimRNN
 from espnet_dropdim.nets.transformer.decoder import DropDimTransformerDecoder
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.files import read_lines, read_table
@@ -28,64 +32,102 @@ from espnet_dropdim.support.files import read_lines, read_table
 # isort: split
 from espnet2.asr.ctc import CTC
 from espnet2.asr.decoder.transformer_decoder import TransformerDecoder
+from espnet2.lm.seq_rnn_lm import SequentialRNNLM
+from espnet2.lm.transformer_lm import TransformerLM
 from espnet2.tasks.lm import LMTask
 
 INPUTS = {"mt": "data/dev.en-de/text.lc.rm.en,src_text,text"}
 SPEECH = "dump/mfcc/dev.en-de/feats.scp,speech,kaldi_ark"
 
 
+PENALTIES = (0.0, 0.8, -0.5, 3.0)
+LANGUAGE_MODELS = {
+    "lstm": lambda: SequentialRNNLM(12, unit=8),
+    "gru": lambda: SequentialRNNLM(12, unit=8, rnn_type="gru"),
+    "dropdim_rnn": lambda: DropDimRNN(12, embed_dim=8, hidden_size=8),
+    "transformer": lambda: TransformerLM(12, None, 8, 8, 2, 8, 2),
+    "transformer with positions": lambda: TransformerLM(12, "sinusoidal", 8, 8, 2, 8, 2),
+}
+
+
+def stock_search(scorers, weights, x, vocabulary, settings, penalty):
+    search = versions.BatchBeamSearch(
+        scorers | {"length_bonus": versions.LengthBonus(vocabulary)},
+        weights | {"length_bonus": penalty},
+        settings.beam_size,
+        vocabulary,
+        vocabulary - 1,
+        vocabulary - 1,
+        pre_beam_score_key="full",
+        normalize_length=settings.normalize_length,
+    )
+    with torch.no_grad():
+        return search(x, settings.maxlenratio, settings.minlenratio)[: settings.nbest]
+
+
+def assert_same(found, expected):
+    assert [h.tokens for h in found] == [h.yseq[1:-1].tolist() for h in expected]
+    assert [h.score for h in found] == pytest.approx([float(h.score) for h in expected], abs=1e-3)
+
+
 @given(
     seed=st.integers(0, 10_000),
     beam_size=st.integers(1, 6),
-    penalty=st.sampled_from([0.0, 0.8, -0.5]),
+    penalties=st.lists(st.sampled_from(PENALTIES), min_size=1, max_size=2, unique=True),
     maxlenratio=st.sampled_from([0.0, 0.0, 1.5, -7.0]),
     minlenratio=st.sampled_from([0.0, 0.0, -1.0]),
     normalize_length=st.booleans(),
     nbest=st.sampled_from([1, 3]),
-    lengths=st.lists(st.integers(2, 25), min_size=1, max_size=4),
+    lengths=st.lists(st.integers(2, 25), min_size=1, max_size=3),
 )
-def test_batched_search_finds_espnets_hypotheses(seed, lengths, **options):
+def test_one_search_finds_espnets_hypotheses_under_each_length_bonus(seed, lengths, **options):
     torch.manual_seed(seed)
     sizes = {"attention_heads": 2, "linear_units": 8, "num_blocks": 2}
     stock, ours = TransformerDecoder(7, 8, **sizes).eval(), DropDimTransformerDecoder(7, 8, **sizes).eval()
     stock.output_layer.weight.data *= 4
     ours.load_state_dict(stock.state_dict())
     settings, encoded = SearchSettings(**options), [torch.randn(length, 8) for length in lengths]
-    scorers, weights = (
-        {"decoder": stock, "length_bonus": versions.LengthBonus(7)},
-        {"decoder": 1, "length_bonus": settings.penalty},
-    )
-    search = versions.BatchBeamSearch(
-        scorers, weights, settings.beam_size, 7, 6, 6, normalize_length=settings.normalize_length
-    )
-    for x, found in zip(encoded, beam_search(ours, encoded, 6, 6, settings), strict=True):
-        with torch.no_grad():
-            expected = search(x, settings.maxlenratio, settings.minlenratio)[: settings.nbest]
-        assert [h.tokens for h in found] == [h.yseq[1:-1].tolist() for h in expected]
-        assert [h.score for h in found] == pytest.approx([float(h.score) for h in expected], abs=1e-3)
+    for x, batched in zip(encoded, beam_search([(ours, 1)], encoded, 6, 6, settings), strict=True):
+        alone = espnet_search({"decoder": stock}, {"decoder": 1}, x, 7, 6, 6, settings)
+        for place, penalty in enumerate(settings.penalties):
+            expected = stock_search({"decoder": stock}, {"decoder": 1}, x, 7, settings, penalty)
+            assert_same(batched[place], expected)
+            assert_same(alone[place], expected)
 
 
 @given(
     seed=st.integers(0, 10_000),
     beam_size=st.integers(1, 4),
-    weight=st.sampled_from([0.3, 0.5]),
+    ctc_weight=st.sampled_from([0.0, 0.3, 0.5]),
     margin=st.sampled_from([0, 3, 100]),
+    lm=st.sampled_from([None, None, *LANGUAGE_MODELS]),
+    lm_weight=st.sampled_from([0.6, 0.6, -0.2]),
     lengths=st.lists(st.integers(20, 60), min_size=1, max_size=3),
 )
-def test_joint_ctc_search_finds_espnets_hypotheses(seed, beam_size, weight, margin, lengths):
+def test_joint_ctc_and_language_models_give_espnets_hypotheses(
+    seed, beam_size, ctc_weight, margin, lm, lm_weight, lengths
+):
     torch.manual_seed(seed)
-    decoder, ctc = DropDimTransformerDecoder(12, 8, attention_heads=2, linear_units=8, num_blocks=1).eval(), CTC(12, 8)
+    sizes = {"attention_heads": 2, "linear_units": 8, "num_blocks": 1}
+    stock, ours = TransformerDecoder(12, 8, **sizes).eval(), DropDimTransformerDecoder(12, 8, **sizes).eval()
+    ours.load_state_dict(stock.state_dict())
+    ctc = CTC(12, 8)
     ctc.ctc_lo.weight.data *= 6
     ctc.ctc_lo.bias.data[0] = 4
     windowed = "window_margin" in inspect.signature(versions.CTCPrefixScorer).parameters
-    options = {"window_margin": margin} if windowed else {}
-    scorers = {"decoder": decoder, "ctc": versions.CTCPrefixScorer(ctc, 11, **options)}
-    network = SimpleNamespace(token_list=range(12), sos=11, eos=11)
-    settings, encoded = SearchSettings(beam_size, maxlenratio=-15), [torch.randn(length, 8) for length in lengths]
-    joint = JointCtc(ctc, weight, **options)
-    for x, [found] in zip(encoded, beam_search(decoder, encoded, 11, 11, settings, joint), strict=True):
-        [expected] = espnet_search(network, scorers, {"decoder": 1 - weight, "ctc": weight}, x, settings)
-        assert (found.tokens, found.score) == (expected.tokens, pytest.approx(expected.score, abs=1e-3))
+    window = {"window_margin": margin} if windowed else {}
+    scorers = {"decoder": stock, "ctc": versions.CTCPrefixScorer(ctc, 11, **window)}
+    weights, networks = {"decoder": 1 - ctc_weight, "ctc": ctc_weight, "lm": lm_weight}, [(ours, 1 - ctc_weight)]
+    if lm:
+        scorers["lm"] = LANGUAGE_MODELS[lm]().eval()
+        for parameter in scorers["lm"].parameters():
+            torch.nn.init.normal_(parameter, std=0.7)
+        networks.append((scorers["lm"], lm_weight))
+    settings = SearchSettings(beam_size, penalties=(1.5,), maxlenratio=0.4)
+    encoded = [torch.randn(length, 8) for length in lengths]
+    joint = JointCtc(ctc.ctc_lo, ctc_weight, **window) if ctc_weight else None
+    for x, [found] in zip(encoded, beam_search(networks, encoded, 11, 11, settings, joint), strict=True):
+        assert_same(found, stock_search(scorers, weights, x, 12, settings, 1.5))
 
 
 @given(seed=st.integers(0, 10_000), width=st.integers(1, 700), beam=st.integers(1, 4), count=st.integers(1, 12))
@@ -94,7 +136,7 @@ def test_choosing_by_blocks_equals_topk(seed, width, beam, count):
     candidates, scores = torch.randn(3, beam, width), torch.randn(3, beam)
     candidates[0, :, -1] = 5
     expected = (candidates + scores.unsqueeze(2)).flatten(1).topk(min(count, beam * width))
-    torch.testing.assert_close(_best(candidates, scores, count), tuple(expected))
+    torch.testing.assert_close(best_candidates(candidates, scores, count), tuple(expected))
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])
@@ -177,6 +219,37 @@ def test_shards_write_the_same_files_as_one_process(flags, tmp_path):
     for shards in ("1", "2"):
         decode("mt", flags("mt", shards, "--num_shards", shards))
     assert (tmp_path / "2/1best_recog/text").read_bytes() == (tmp_path / "1/1best_recog/text").read_bytes()
+
+
+@pytest.mark.parametrize("task", ["mt", "st"])
+def test_each_length_bonus_of_one_search_gives_what_a_decoding_with_it_gives(task, trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(trained)
+    config = {
+        f"{task}_model_file": f"exp/{task}_t/valid.acc.ave.pth",
+        "data_path_and_name_and_type": [INPUTS.get(task, SPEECH).split(",")],
+        "key_file": str(write(tmp_path / "keys", list(read_table(Path("data/dev.en-de/utt2spk")))[:12])),
+        "output_dir": str(tmp_path / "plain"),
+        "beam_size": 4,
+        "maxlenratio": 1.0,
+        "maxlen_margin": 20,
+        "end_detect": True,
+    }
+    found = decode_by_penalty(task, config | {"penalty": "auto"}, [-6.0, 0.6, 9.0])
+    assert len({str(decoded.texts()) for decoded in found.values()}) > 1
+    for penalty, decoded in found.items():
+        decode(task, [], config | {"penalty": penalty})
+        assert decoded.texts() == read_table(tmp_path / "plain/1best_recog/text")
+
+
+def test_a_stock_config_with_batch_size_1_is_decoded_in_batches_by_the_interpreter(flags, tmp_path, monkeypatch):
+    sizes, encode = [], Model.encode
+    monkeypatch.setattr(Model, "encode", lambda model, inputs: sizes.append(len(inputs)) or encode(model, inputs))
+    config = write(tmp_path / "decode.yaml", ["batch_size: 1"])
+    words = ["-m", "espnet2.bin.mt_inference", "--config", str(config), *flags("mt", "out")]
+    monkeypatch.setattr(sys, "argv", ["espnet-dropdim-python", *words])
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    interpreter.main()
+    assert sizes == [6]
 
 
 def test_with_a_language_model(flags, tmp_path):

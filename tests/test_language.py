@@ -13,7 +13,6 @@ from espnet_dropdim.inference.model import load_network
 from espnet_dropdim.nets.rnn import cells
 from espnet_dropdim.nets.rnn.language_model import DropDimRNN
 from espnet_dropdim.nets.rnn.stream_model import AnnealOnRise
-from espnet_dropdim.plugin import ESPNET_TASKS
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.training.command import train
 from espnet_dropdim.training.streams import cut
@@ -115,7 +114,7 @@ def test_the_perplexity_is_of_every_token_as_one_stream_without_the_penalty(cli,
     cli("run", "demo/lm1", "--workdir", tmp_path, "--method", "concrete", "--lm_tag", "t", "--ngpu", 0)
     monkeypatch.chdir(tmp_path)
     exp = tmp_path / "exp/lm_t"
-    network, args = load_network(ESPNET_TASKS["lm"], exp / "config.yaml", exp / "valid.loss.ave.pth")
+    network, args = load_network("lm", exp / "config.yaml", exp / "valid.loss.ave.pth")
     text = (tmp_path / "downloads/demo/data/tst-COMMON/txt/tst-COMMON.en").read_text()
     ids = torch.tensor([args.token_list.index(word) for word in f"\n{text}".replace("\n", " <sos/eos> ").split()])
     loss = torch.nn.functional.cross_entropy(network.lm(ids[None, :-1], None)[0][0], ids[1:])

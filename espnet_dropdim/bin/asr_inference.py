@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
-from espnet_dropdim.inference.decode import decode
+from espnet_dropdim.espnet.imports import quick_imports
 from espnet_dropdim.support.errors import exit_on_error
+
+with quick_imports():
+    from espnet_dropdim.inference.decode import decode
 
 
 @exit_on_error()

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+from espnet_dropdim.espnet.imports import quick_imports
 from espnet_dropdim.support.errors import exit_on_error
-from espnet_dropdim.training.command import train
+
+with quick_imports():
+    from espnet_dropdim.training.command import train
 
 
 @exit_on_error()

@@ -4,12 +4,13 @@ It is Python itself, but for `-m espnet2.bin.…`: training and decoding go to o
 that may build a model runs with our classes registered.
 """
 
-import itertools
 import os
 import re
 import runpy
 import sys
+from dataclasses import replace
 
+from espnet_dropdim.espnet.imports import quick_imports
 from espnet_dropdim.support.errors import Unsupported, exit_on_error
 
 WITHOUT_A_MODEL = ("aggregate_stats_dirs", "launch", "pack", "split_scps", "tokenize_text")
@@ -22,13 +23,15 @@ def _run_stock(module: str) -> None:
 
 
 def _decode(task: str, module: str, flags: list[str]) -> None:
-    from espnet_dropdim.inference.decode import decode
+    with quick_imports():
+        from espnet_dropdim.espnet.decoding_flags import BATCH_SIZE, parse_inference_args
+        from espnet_dropdim.inference.decode import decode_with
 
-    if ("--batch_size", "1") in itertools.pairwise(flags):  # the recipes' default, and all that stock takes
-        place = flags.index("--batch_size")
-        flags = flags[:place] + flags[place + 2 :]
     try:
-        decode(task, flags)
+        options = parse_inference_args(task, flags, None)
+        if options.batch_size == 1:  # stock recipes and configs say so, since ESPnet long took nothing else
+            options = replace(options, batch_size=BATCH_SIZE)
+        decode_with(options)
     except Unsupported as error:
         print(f"ESPnet's own decoding takes over, because of: {error}", file=sys.stderr)
         _run_stock(module)
@@ -42,7 +45,8 @@ def main() -> None:
         os.execv(sys.executable, [sys.executable, *words])
     sys.argv, sys.path[0] = words[1:], ""  # as under `python -m`
     if match := re.fullmatch(r"espnet2\.bin\.(asr|mt|st|lm)_train", module):
-        from espnet_dropdim.training.command import train
+        with quick_imports():
+            from espnet_dropdim.training.command import train
 
         train(match[1], words[2:])
     elif match := re.fullmatch(r"espnet2\.bin\.(asr|mt|st)_inference", module):

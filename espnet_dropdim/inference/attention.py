@@ -7,10 +7,10 @@ import torch
 from espnet2.train.dataset import ESPnetDataset
 from torch import Tensor
 
+from espnet_dropdim.espnet.tasks import espnet_task
 from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.inference.model import Model
 from espnet_dropdim.nets.transformer.attention import Attention
-from espnet_dropdim.plugin import ESPNET_TASKS
 from espnet_dropdim.support.devices import prepare_device
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.tasks import Task
@@ -35,7 +35,7 @@ def attention_maps(task: Task, weights: Path, triples: list[Any], ngpu: int, utt
 
         site.register_forward_pre_hook(keep)
 
-    dataset = ESPnetDataset(triples, ESPNET_TASKS[task.name].build_preprocess_fn(model.args, False))
+    dataset = ESPnetDataset(triples, espnet_task(task.name).build_preprocess_fn(model.args, False))
     keys = list(dataset)
     items = [dataset[key] for key in keys[:: -(-len(keys) // utterances)]]
     example = sorted(items, key=lambda item: len(item[1][task.input_name]))[len(items) // 2][0]

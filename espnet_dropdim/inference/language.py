@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from espnet_dropdim.espnet.tasks import espnet_task
 from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.inference.model import load_network
 from espnet_dropdim.nets.rnn.stream_model import NO_TARGET, token_losses
-from espnet_dropdim.plugin import ESPNET_TASKS
 from espnet_dropdim.support.devices import prepare_device
 from espnet_dropdim.training.streams import cut, read_stream
 
@@ -18,8 +18,8 @@ STREAMS = 64
 
 
 def _load(weights: Path, text: Path, ngpu: int) -> tuple[Any, Tensor, list[int]]:
-    network, args = load_network(ESPNET_TASKS["lm"], Experiment(weights.parent).config_file, weights)
-    device, preprocess = prepare_device(min(ngpu, 1)), ESPNET_TASKS["lm"].build_preprocess_fn(args, False)
+    network, args = load_network("lm", Experiment(weights.parent).config_file, weights)
+    device, preprocess = prepare_device(min(ngpu, 1)), espnet_task("lm").build_preprocess_fn(args, False)
     stream, counts = read_stream([(str(text), "text", "text")], preprocess, network.eos)
     return network.lm.to(device), stream.to(device), counts
 

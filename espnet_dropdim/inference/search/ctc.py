@@ -2,10 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 BLANK = 0
 LABELS_AHEAD = 5  # a window reaches at least this many frames that are not blank
@@ -20,7 +19,7 @@ def _carried(inflow: Tensor, factors: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class JointCtc:
-    layer: Any  # ESPnet's CTC module
+    layer: nn.Module  # from the encoder's output to logits
     weight: float
     window_margin: int = 0  # how far from the frames that a beam has reached a token may lie; 0 for anywhere
 
@@ -33,7 +32,7 @@ class CtcPrefixes:
 
     def __init__(self, ctc: JointCtc, memory: Tensor, lengths: Tensor, eos: int) -> None:
         self.ctc, self.lengths, self.eos = ctc, lengths.unsqueeze(1), eos
-        log_probs = ctc.layer.ctc_lo(memory).log_softmax(-1, dtype=memory.dtype)
+        log_probs = ctc.layer(memory).log_softmax(-1, dtype=memory.dtype)
         self.log_probs = log_probs.mT.contiguous()  # (batch, vocabulary, time)
         self.labels_heard = (log_probs.argmax(-1) != BLANK).cumsum(1)
         self.rows, self.frames = (torch.arange(size, device=memory.device) for size in memory.shape[:2])
@@ -66,7 +65,10 @@ class CtcPrefixes:
         return torch.where(repeated, blank, either), self.log_probs[self.rows.view(-1, 1, 1), tokens]
 
     def candidates(self, scores: Tensor, live: Tensor, step: int, beam_size: int) -> tuple[Tensor, Tensor]:
-        """Joint scores and tokens (batch, beam, n). As in ESPnet, the decoder's favourites and the end are scored."""
+        """Joint scores and tokens (batch, beam, n), given the other scorers' weighted sum.
+
+        As in ESPnet, only their favourites and the end are scored.
+        """
         if self.ctc.window_margin > 0:
             self._move_window(live, step)
         tokens = scores.topk(min(int(1.5 * beam_size), scores.size(-1))).indices
@@ -78,13 +80,18 @@ class CtcPrefixes:
         gains = torch.cat([prefixes, whole.to(prefixes.dtype)], 2) - self.prefix.unsqueeze(2)
         gains.masked_fill_(~live.unsqueeze(2), -math.inf)
         tokens = torch.nn.functional.pad(tokens, (0, 1), value=self.eos)
-        return (1 - self.ctc.weight) * scores.gather(2, tokens) + self.ctc.weight * gains, tokens
+        return scores.gather(2, tokens) + self.ctc.weight * gains, tokens
 
     def extend(self, rows: list[int], parents: Tensor, tokens: Tensor) -> None:
         """Keep these utterances, and continue the hypotheses `parents` (rows, beam) with `tokens`."""
-        for name in ("rows", "lengths", "start", "end", "earliest", "latest"):
-            setattr(self, name, getattr(self, name)[rows])
-        own = torch.tensor(rows, device=parents.device).unsqueeze(1), parents
+        if len(rows) < len(self.rows):
+            kept = torch.tensor(rows, device=parents.device)
+            self.rows, self.lengths = self.rows[kept], self.lengths[kept]
+            self.start, self.end = self.start[kept], self.end[kept]
+            self.earliest, self.latest = self.earliest[kept], self.latest[kept]
+        else:
+            kept = torch.arange(len(rows), device=parents.device)
+        own = kept.unsqueeze(1), parents
         self.in_blank, self.in_token, self.last = self.in_blank[own], self.in_token[own], self.last[own]
         ready, factors = (x.squeeze(2) for x in self._inflow(tokens.unsqueeze(2)))
         self.prefix, self.last = (ready.to(factors.dtype) + factors).logsumexp(-1), tokens

@@ -1,37 +1,44 @@
-"""ESPnet's own search, for CTC alone, a language model or another decoder, under our stopping rules."""
+"""ESPnet's own search, for CTC alone or a network that ours lacks a cache for, under our stopping rules."""
 
-from typing import Any
+import math
 
 import torch
 from torch import Tensor
 
 from espnet_dropdim.espnet import versions
-from espnet_dropdim.inference.search.rules import Hypothesis, SearchSettings
+from espnet_dropdim.inference.search.rules import Hypothesis, NBest, Outcome, SearchSettings
 
 
 @torch.no_grad()
 def espnet_search(
-    network: Any, scorers: dict[str, Any], weights: dict[str, float], encoded: Tensor, settings: SearchSettings
-) -> list[Hypothesis]:
-    """The n best hypotheses for one encoder output (time, dim)."""
-    vocabulary = len(network.token_list)
+    scorers: dict[str, object],
+    weights: dict[str, float],
+    encoded: Tensor,
+    vocabulary: int,
+    sos: int,
+    eos: int,
+    settings: SearchSettings,
+) -> list[NBest]:
+    """The n best hypotheses under each length bonus, for one encoder output (time, dim)."""
     batched = all(isinstance(scorer, versions.BatchScorerInterface) for scorer in scorers.values())
     search = (versions.BatchBeamSearch if batched else versions.BeamSearch)(
-        scorers=scorers | {"length_bonus": versions.LengthBonus(vocabulary)},
-        weights=weights | {"length_bonus": settings.penalty},
+        scorers=scorers,
+        weights=weights,
         beam_size=min(settings.beam_size, vocabulary),
         vocab_size=vocabulary,
-        sos=network.sos,
-        eos=network.eos,
+        sos=sos,
+        eos=eos,
         pre_beam_score_key="full" if "decoder" in scorers else None,
     )
-    shortest, longest = settings.min_length(len(encoded)), settings.max_length(len(encoded), "ctc" in scorers)
-    running, ended = search.init_hyp(encoded), []
-    for step in range(longest):
-        finished: list[Any] = []
-        # The ratio of 1 keeps ESPnet's end detection off: `is_over` decides that.
-        running = search.post_process(step, longest, shortest, 1.0, search.search(running, encoded), finished)
-        ended += [Hypothesis(found.yseq[1:-1].tolist(), float(found.score), step == longest - 1) for found in finished]
-        if len(running) == 0 or settings.is_over(ended, step):
+    outcome = Outcome(settings, len(encoded), "ctc" in scorers)
+    running = search.init_hyp(encoded)
+    for step in range(outcome.max_length):
+        finished: list = []
+        # The ratio of 1 keeps ESPnet's end detection off: the outcome decides that.
+        running = search.post_process(step, outcome.max_length, 0, 1.0, search.search(running, encoded), finished)
+        capped = step == outcome.max_length - 1
+        ended = [Hypothesis(found.yseq[1:-1].tolist(), float(found.score), capped) for found in finished]
+        outcome.note_step(step, ended, math.inf if len(running) else -math.inf)
+        if outcome.is_final:
             break
-    return settings.best(ended)
+    return outcome.nbests

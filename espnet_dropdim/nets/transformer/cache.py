@@ -1,6 +1,7 @@
 """The keys and values that a search keeps between its steps."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -10,18 +11,30 @@ from espnet_dropdim.nets.transformer.attention import KeysValues
 STEPS_BETWEEN_SWEEPS = 6
 
 
-class Cache:
+class PositionalEncoding(Protocol):
+    pe: Tensor  # (1, time, dim)
+    xscale: float
+
+    def extend_pe(self, x: Tensor) -> None: ...
+
+
+def _kept_in_place(parts: Tensor, rows: list[int]) -> Tensor:
+    """`parts[:, rows]`. Only a row that changes its place is copied, and it must come from beyond the new end."""
+    for place, row in enumerate(rows):
+        if place != row:
+            parts[:, place] = parts[:, row]
+    return parts[:, : len(rows)]
+
+
+class PrefixCache:
     """An utterance's hypotheses share their beginnings, so they share one store, and each sees its own slots of it.
 
     Reordering a beam then moves no key or value, and a beam's attention is one product, not one per hypothesis.
     """
 
-    def __init__(self, memory: Sequence[KeysValues], memory_mask: Tensor) -> None:
-        self.memory = torch.stack([part for pair in memory for part in pair])  # (2 × layers, batch, heads, time, size)
-        self.memory_mask = memory_mask  # (batch, 1, time)
-        parts, batch, heads, _, size = self.memory.shape
-        self.store = self.memory.new_empty(parts, batch, 0, heads, size)  # (2 × layers, batch, slots, heads, size)
-        self.visible = memory_mask.new_empty(batch, 1, 0)  # (batch, beam, slots in use)
+    def __init__(self, layers: int, batch: int, heads: int, size: int, like: Tensor) -> None:
+        self.store = like.new_empty(2 * layers, batch, 0, heads, size)  # (2 × layers, batch, slots, heads, size)
+        self.visible = like.new_empty(batch, 1, 0, dtype=torch.bool)  # (batch, beam, slots in use)
         self.position = -1
 
     def _sweep(self, beam: int) -> None:
@@ -43,6 +56,11 @@ class Cache:
         self.visible = torch.cat([self.visible.expand(-1, beam, -1), own], 2)
         self.position += 1
 
+    def with_position(self, x: Tensor, encoding: PositionalEncoding) -> Tensor:
+        """The embeddings x (batch, beam, dim), as ESPnet's positional encoding gives them at this position."""
+        encoding.extend_pe(x.new_empty(1, self.position + 1))
+        return x * encoding.xscale + encoding.pe[0, self.position]
+
     def extended(self, layer: int, new: KeysValues) -> KeysValues:
         """All of a layer's keys and values, with `new` in this position's slots."""
         keys, values = self.store[2 * layer : 2 * layer + 2, :, : self.visible.size(2)].transpose(2, 3)
@@ -50,17 +68,26 @@ class Cache:
         keys[:, :, -beam:], values[:, :, -beam:] = new
         return keys, values
 
-    def projected_memory(self, layer: int) -> KeysValues:
-        return self.memory[2 * layer], self.memory[2 * layer + 1]
-
     def keep_hypotheses(self, parents: Tensor) -> None:
         """`parents` (batch, beam) gives each new hypothesis's place in its old beam."""
         self.visible = self.visible.gather(1, parents.unsqueeze(2).expand(-1, -1, self.visible.size(2)))
 
     def keep_utterances(self, rows: list[int]) -> None:
-        """Only a row that changes its place is copied, and it must come from beyond the new end."""
-        for place, row in enumerate(rows):
-            if place != row:
-                self.memory[:, place], self.store[:, place] = self.memory[:, row], self.store[:, row]
-        self.memory, self.store = self.memory[:, : len(rows)], self.store[:, : len(rows)]
-        self.memory_mask, self.visible = self.memory_mask[rows], self.visible[rows]
+        self.store, self.visible = _kept_in_place(self.store, rows), self.visible[rows]
+
+
+class Cache(PrefixCache):
+    """A decoder's, which also holds each layer's keys and values of the encoder's output."""
+
+    def __init__(self, memory: Sequence[KeysValues], memory_mask: Tensor) -> None:
+        self.memory = torch.stack([part for pair in memory for part in pair])  # (2 × layers, batch, heads, time, size)
+        self.memory_mask = memory_mask  # (batch, 1, time)
+        _, batch, heads, _, size = self.memory.shape
+        super().__init__(len(memory), batch, heads, size, self.memory)
+
+    def projected_memory(self, layer: int) -> KeysValues:
+        return self.memory[2 * layer], self.memory[2 * layer + 1]
+
+    def keep_utterances(self, rows: list[int]) -> None:
+        super().keep_utterances(rows)
+        self.memory, self.memory_mask = _kept_in_place(self.memory, rows), self.memory_mask[rows]
