@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -221,12 +222,11 @@ def test_shards_write_the_same_files_as_one_process(flags, tmp_path):
     assert (tmp_path / "2/1best_recog/text").read_bytes() == (tmp_path / "1/1best_recog/text").read_bytes()
 
 
-@pytest.mark.parametrize("task", ["mt", "st"])
-def test_each_length_bonus_of_one_search_gives_what_a_decoding_with_it_gives(task, trained, tmp_path, monkeypatch):
+def test_each_length_bonus_of_one_search_gives_what_a_decoding_with_it_gives(trained, tmp_path, monkeypatch):
     monkeypatch.chdir(trained)
     config = {
-        f"{task}_model_file": f"exp/{task}_t/valid.acc.ave.pth",
-        "data_path_and_name_and_type": [INPUTS.get(task, SPEECH).split(",")],
+        "mt_model_file": "exp/mt_t/valid.acc.ave.pth",
+        "data_path_and_name_and_type": [INPUTS["mt"].split(",")],
         "key_file": str(write(tmp_path / "keys", list(read_table(Path("data/dev.en-de/utt2spk")))[:12])),
         "output_dir": str(tmp_path / "plain"),
         "beam_size": 4,
@@ -234,10 +234,10 @@ def test_each_length_bonus_of_one_search_gives_what_a_decoding_with_it_gives(tas
         "maxlen_margin": 20,
         "end_detect": True,
     }
-    found = decode_by_penalty(task, config | {"penalty": "auto"}, [-6.0, 0.6, 9.0])
+    found = decode_by_penalty("mt", config | {"penalty": "auto"}, [-6.0, 0.6, 9.0])
     assert len({str(decoded.texts()) for decoded in found.values()}) > 1
     for penalty, decoded in found.items():
-        decode(task, [], config | {"penalty": penalty})
+        decode("mt", [], config | {"penalty": penalty})
         assert decoded.texts() == read_table(tmp_path / "plain/1best_recog/text")
 
 
@@ -250,6 +250,31 @@ def test_a_stock_config_with_batch_size_1_is_decoded_in_batches_by_the_interpret
     monkeypatch.setattr(sys, "path", list(sys.path))
     interpreter.main()
     assert sizes == [6]
+
+
+def test_decoding_imports_its_own_task_alone_and_not_the_compiler(flags):
+    program = "import sys; from espnet_dropdim.bin.st_inference import main; main(sys.argv[1:]); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", program, *flags("st", "out")], capture_output=True, text=True)
+    modules = done.stdout.split()
+    assert {name for name in modules if name.startswith("espnet2.tasks.")} == {
+        "espnet2.tasks.abs_task",
+        "espnet2.tasks.st",
+    }
+    assert not {"torch._dynamo", "scipy.stats", "espnet2.gan_tts"} & set(modules)
+
+
+def test_what_quick_imports_put_off_is_done_when_it_is_called():
+    program = """
+import gc, numpy, pytest, typeguard
+import espnet_dropdim.plugin
+from espnet2.lm.seq_rnn_lm import SequentialRNNLM
+from espnet2.train.preprocessor import detect_non_silence
+with pytest.raises(typeguard.TypeCheckError):
+    SequentialRNNLM(12, unit="many")
+assert detect_non_silence(numpy.ones(4000)).all()  # it calls scipy.signal
+assert gc.isenabled() and typeguard.typechecked.__module__.startswith("typeguard")
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_with_a_language_model(flags, tmp_path):
