@@ -11,6 +11,7 @@ import yaml
 
 from espnet_dropdim.experiment.identity import HARMLESS
 from espnet_dropdim.support.config import read_yaml
+from espnet_dropdim.tasks import TASKS
 from espnet_dropdim.training.command import TRAINING_TASKS
 
 TABLE = Path(__file__).parents[1] / "espnet_dropdim/experiment/training_defaults.yaml"
@@ -25,7 +26,7 @@ def parser_defaults(task: str) -> dict:
 
 def main() -> None:
     old = read_yaml(TABLE)
-    tasks = {task: parser_defaults(task) | old["all"] | old.get(task, {}) for task in TRAINING_TASKS}
+    tasks = {task: parser_defaults(task) | old["all"] | old.get(task, {}) for task in TASKS}
     shared = {
         key: value for key, value in tasks["asr"].items() if all((key, value) in t.items() for t in tasks.values())
     }

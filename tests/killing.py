@@ -13,13 +13,14 @@ from pathlib import Path
 import torch
 
 from espnet_dropdim.cli.commands import main as cli
+from espnet_dropdim.launch.local import PRELOADED
 from espnet_dropdim.training.command import train
 
 
 def _context():
     """ESPnet is imported only once."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["espnet_dropdim.training.command", "espnet_dropdim.inference.decode"])
+    context.set_forkserver_preload(PRELOADED)
     return context
 
 

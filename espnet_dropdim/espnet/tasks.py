@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from espnet_dropdim.espnet.imports import quick_imports
 
 with quick_imports():
+    from espnet_dropdim.espnet import models  # noqa: F401
     from espnet_dropdim.nets.hybrids import DropDimConformerEncoder, DropDimEBranchformerEncoder
     from espnet_dropdim.nets.rnn.language_model import DropDimRNN
     from espnet_dropdim.nets.rnn.stream_model import AnnealOnRise

@@ -7,16 +7,14 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from espnet2.text.build_tokenizer import build_tokenizer
-from espnet2.train.dataset import ESPnetDataset
 from torch import Tensor
 from typeguard import suppress_type_checks
 
 from espnet_dropdim.espnet.arguments import check_data_files
 from espnet_dropdim.espnet.decoding_flags import DecodingOptions, parse_inference_args
 from espnet_dropdim.inference.model import Model
-from espnet_dropdim.inference.search.rules import Hypothesis, NBest
-from espnet_dropdim.inference.search.searcher import Key, Searcher
+from espnet_dropdim.inference.search.rules import Hypothesis
+from espnet_dropdim.inference.search.searcher import Searcher
 from espnet_dropdim.support.devices import prepare_device
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.files import read_table, write_lines, write_table
@@ -24,12 +22,11 @@ from espnet_dropdim.support.processes import run_together
 from espnet_dropdim.support.progress import log
 from espnet_dropdim.tasks import TASKS
 
+# isort: split
+from espnet2.text.build_tokenizer import build_tokenizer
+from espnet2.train.dataset import ESPnetDataset
+
 Prepare = Callable[[Model], None]
-build_searcher = Searcher
-
-
-def search_all(searcher: Searcher, keys: list[Key], load: Callable[[Key], Tensor], size: int) -> dict[Key, NBest]:
-    return {key: nbest for key, [nbest] in searcher.search_all(keys, load).items()}
 
 
 @dataclass(frozen=True)
@@ -111,7 +108,7 @@ def _decode_shard(
     searcher, spell = Searcher(model, options, penalties), _speller(model, options)
     keys, load = _open_inputs(model, options)
     with suppress_type_checks():
-        found = searcher.search_all(keys[shard :: options.num_shards], load)
+        found = searcher.search_by_penalty(keys[shard :: options.num_shards], load)
     return keys, {key: [list(map(spell, nbest)) for nbest in nbests] for key, nbests in found.items()}
 
 

@@ -10,9 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from espnet_dropdim.espnet.tasks import espnet_task  # first, since it imports ESPnet in the quick way
+
+# isort: split
 from espnet_dropdim.espnet import versions
 from espnet_dropdim.espnet.models import build_model, encoder_ignores_padding
-from espnet_dropdim.espnet.tasks import espnet_task
 from espnet_dropdim.experiment.trained import read_model_config
 from espnet_dropdim.experiment.weights import load_strictly
 from espnet_dropdim.nets.int8 import quantise

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from espnet_dropdim.data import audio
 from espnet_dropdim.data.corpora.check import MAX_SECONDS
 from espnet_dropdim.data.text import CASES, SOURCE_CASE, text_rules
+from espnet_dropdim.espnet.imports import quick_imports
 from espnet_dropdim.experiment.trained import TrainedModel
 from espnet_dropdim.support.config import merge, parse_flags
 from espnet_dropdim.support.errors import Problems, UserError
@@ -58,22 +59,23 @@ class Pipeline:
                 f"decode such features with espnet_dropdim.bin.{task.name}_inference"
             )
 
-        import torch
+        with quick_imports():
+            import torch
+            from espnet2.text.build_tokenizer import build_tokenizer
 
-        from espnet_dropdim.espnet.decoding_flags import parse_inference_args
-        from espnet_dropdim.inference.decode import build_searcher, build_tokenizer
-        from espnet_dropdim.inference.model import Model
-        from espnet_dropdim.plugin import ESPNET_TASKS
-        from espnet_dropdim.support.devices import choose_device, gpu_problem
+            from espnet_dropdim.espnet.decoding_flags import parse_inference_args
+            from espnet_dropdim.inference.model import Model
+            from espnet_dropdim.inference.search.searcher import Searcher
+            from espnet_dropdim.support.devices import choose_device, gpu_problem
 
         files = {"output_dir": "", "data_path_and_name_and_type": [], f"{task.name}_model_file": str(trained.weights)}
         self.args = args = parse_inference_args(task.name, [], merge(trained.inference, decoding) | files)
         device = choose_device(int(gpu_problem() is None) if ngpu is None else ngpu)
         with torch.random.fork_rng(devices=[]):  # building a model draws its first weights
             self.model = Model.load(task, trained.config_file, trained.weights, device, args.dtype, args.precision)
-            self.searcher = build_searcher(self.model, args)
+            self.searcher = Searcher(self.model, args)
         self.tokenizer = build_tokenizer(self.model.args.token_type, self.model.args.bpemodel)
-        self.preprocess = ESPNET_TASKS[task.name].build_preprocess_fn(self.model.args, False)
+        self.preprocess = self.model.build_preprocessor()
 
     def _speech(self, path: Path) -> Any:
         from espnet_dropdim.data.features import Clip, read_clips
@@ -112,14 +114,12 @@ class Pipeline:
 
     def __call__(self, inputs: Sequence[str | Path]) -> list[str]:
         """A sentence without words gives an empty line."""
-        from espnet_dropdim.inference.decode import search_all
-
         if isinstance(inputs, str | Path):
             raise UserError("give a list of inputs, even for one")
         if self.trained.task.speech:
             _check_audio([Path(item) for item in inputs])
         items = [str(item) if self.trained.task.speech else self._source(str(item)) for item in inputs]
-        found = search_all(self.searcher, list(dict.fromkeys(filter(None, items))), self._load, self.args.batch_size)
+        found = self.searcher.search_all(list(dict.fromkeys(filter(None, items))), self._load)
         if failed := [item for item, nbest in found.items() if not nbest]:
             raise UserError(f"there is no hypothesis for {failed[0]!r}: the model may hold NaN")
         if capped := sum(nbest[0].capped for nbest in found.values()):

@@ -15,7 +15,8 @@ from espnet_dropdim.support.processes import Child, wait_for_any
 from espnet_dropdim.support.progress import log
 
 MOST_ON_A_GPU = 4
-PRELOADED = ["espnet_dropdim.training.command", "espnet_dropdim.inference.decode", "matplotlib.pyplot"]
+PRELOADED = [f"espnet_dropdim.{name}" for name in ("plugin", "training.command", "inference.decode")]
+PRELOADED += ["torch._dynamo", "matplotlib.pyplot"]  # an optimiser imports the first
 
 
 def _work(job: Job, threads: int) -> None:

@@ -15,11 +15,8 @@ from espnet2.asr.espnet_model import ESPnetASRModel
 from espnet2.lm.espnet_model import ESPnetLanguageModel
 from espnet2.mt.espnet_model import ESPnetMTModel
 from espnet2.st.espnet_model import ESPnetSTModel
-from espnet2.tasks.asr import ASRTask
-from espnet2.tasks.lm import LMTask
-from espnet2.tasks.mt import MTTask
-from espnet2.tasks.st import STTask
 
+from espnet_dropdim.espnet import tasks
 from espnet_dropdim.espnet.arguments import check_data_files, parse_args
 from espnet_dropdim.espnet.models import build_model
 from espnet_dropdim.espnet.training_flags import check_options
@@ -88,15 +85,15 @@ class _WithOurTrainer:
         return factory if isinstance(factory, StreamFactory) else adapt_loader(factory, args, current_place())
 
 
-class DropDimASRTask(_WithOurTrainer, ASRTask):
+class DropDimASRTask(_WithOurTrainer):
     stock_model = ESPnetASRModel
 
 
-class DropDimMTTask(_WithOurTrainer, MTTask):
+class DropDimMTTask(_WithOurTrainer):
     stock_model = ESPnetMTModel
 
 
-class DropDimSTTask(_WithOurTrainer, STTask):
+class DropDimSTTask(_WithOurTrainer):
     stock_model = ESPnetSTModel
 
     @classmethod
@@ -110,7 +107,7 @@ class DropDimSTTask(_WithOurTrainer, STTask):
         return super().build_model(args)
 
 
-class DropDimLMTask(_WithOurTrainer, LMTask):
+class DropDimLMTask(_WithOurTrainer):
     """With `iterator_type: task`, the text is read as contiguous streams and the state is carried over."""
 
     stock_model = ESPnetLanguageModel
@@ -131,7 +128,16 @@ class DropDimLMTask(_WithOurTrainer, LMTask):
         return StreamFactory(args, iter_options, current_place())
 
 
-TRAINING_TASKS: dict[str, Any] = {"asr": DropDimASRTask, "mt": DropDimMTTask, "st": DropDimSTTask, "lm": DropDimLMTask}
+class _TrainingTasks(dict[str, Any]):
+    """Each of the classes above joined with ESPnet's task, which is imported only when it is asked for."""
+
+    def __missing__(self, name: str) -> type:
+        ours = {"asr": DropDimASRTask, "mt": DropDimMTTask, "st": DropDimSTTask, "lm": DropDimLMTask}[name]
+        self[name] = type(ours.__name__, (ours, tasks.espnet_task(name)), {})
+        return self[name]
+
+
+TRAINING_TASKS = _TrainingTasks()
 
 
 def check_config(task: str, config: Mapping[str, Any]) -> None:

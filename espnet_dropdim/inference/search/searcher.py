@@ -93,7 +93,7 @@ class Searcher:
                 yield {key: inputs[key] for key in waiting[:count]}
                 waiting = waiting[count:]
 
-    def search_all(self, keys: Sequence[Key], load: Callable[[Key], Tensor]) -> dict[Key, list[NBest]]:
+    def search_by_penalty(self, keys: Sequence[Key], load: Callable[[Key], Tensor]) -> dict[Key, list[NBest]]:
         """For each key, the n best hypotheses under each length bonus. `load` gives features, samples or token ids."""
         found: dict[Key, list[NBest]] = {key: [] for key in keys}
         advice = f"lower --batch_size (now {self.batch_size})"
@@ -103,3 +103,7 @@ class Searcher:
                 found.update(zip(batch, self._search(encoded, self.settings), strict=True))
                 bar.update(len(batch))
         return found
+
+    def search_all(self, keys: Sequence[Key], load: Callable[[Key], Tensor]) -> dict[Key, NBest]:
+        """The same under the options' one length bonus."""
+        return {key: nbest for key, [nbest] in self.search_by_penalty(keys, load).items()}
