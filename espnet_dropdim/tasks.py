@@ -40,7 +40,6 @@ class Task:
     name: str
     speech: bool  # whether the input is speech, rather than the transcript
     translates: bool  # whether the output is the translation, rather than the transcript
-    metric: str  # the paper's figure
     stages: tuple[str, ...]  # its entries of the table of stages, in order
     options_from: tuple[str, ...]  # whose `--*_config`, `--*_args` and `--*_tag` it takes
     recipe_defaults: Mapping[str, Any] = field(default_factory=dict)  # where a recipe's differ from ESPnet's
@@ -79,7 +78,6 @@ ASR = Task(
     "asr",
     speech=True,
     translates=False,
-    metric="wer",
     stages=("data", "perturb", "features", *_MODEL_STAGES),
     options_from=("asr", "inference"),
     recipe_defaults=_SPEECH_DEFAULTS,
@@ -89,7 +87,6 @@ MT = Task(
     "mt",
     speech=False,
     translates=True,
-    metric="bleu",
     stages=("data", "perturb", *_MODEL_STAGES),
     options_from=("mt", "inference"),
     recipe_defaults={"fold_length": [150, 150]},
@@ -98,7 +95,6 @@ ST = Task(
     "st",
     speech=True,
     translates=True,
-    metric="bleu",
     stages=ASR.stages,
     options_from=("st", "asr", "inference"),  # ASR's are for the run whose encoder it starts from
     recipe_defaults=_SPEECH_DEFAULTS,
@@ -109,7 +105,6 @@ LM = Task(
     "lm",
     speech=False,
     translates=False,
-    metric="perplexity",
     stages=("data", "perturb", "filter", "words", "train", "line_losses", "perplexity", "analysis"),
     options_from=("lm",),
     recipe_defaults={"iterator_type": "task"},

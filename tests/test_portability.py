@@ -17,7 +17,7 @@ from helpers import write, write_audio
 from test_nets import Recorder, build, forward
 
 import espnet_dropdim
-from espnet_dropdim.data.text import text_rules
+from espnet_dropdim.data.text import TextForm
 from espnet_dropdim.support import devices
 from espnet_dropdim.support.files import read_lines, read_table
 
@@ -77,7 +77,7 @@ def test_plain_espnet_decodes_an_exported_model_as_its_readme_says(exported, tra
             raw = read_table(trained / "data/dev.en-de/text.raw.en")
             write(tmp_path / "text", [f"{key} {rules['prepare'](raw[key])}" for key in keys])
             odd = "“Don't,” he said — it's £3.50!"
-            assert rules["prepare"](odd) == text_rules("en").forms(odd)[3]
+            assert rules["prepare"](odd) == TextForm("en", "lc.rm").prepare(odd)
         _, _, module, *flags = re.search(r"(?s)```bash\n(python.*?)```", readme)[1].replace("\\", "").split()
         flags = [flag.replace("/path/to/out", f"/path/to/{task}").replace("/path/to", str(tmp_path)) for flag in flags]
         script += [f"os.chdir({str(exported / task)!r})", f"importlib.import_module({module!r}).main({flags!r})"]

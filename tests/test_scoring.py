@@ -1,7 +1,13 @@
-"""`espnet-dropdim score` against multi-bleu.perl's printed output and the formulas."""
+"""`espnet-dropdim score` against multi-bleu.perl, the sacrebleu command, Kaldi's compute-wer and the formulas."""
 
 import json
 import math
+import random
+import re
+import shutil
+import subprocess
+import sys
+import tracemalloc
 from collections import Counter
 
 import pytest
@@ -9,7 +15,8 @@ from helpers import write
 from hypothesis import given
 from hypothesis import strategies as st
 
-from espnet_dropdim.scoring.metrics import score
+from espnet_dropdim.scoring.metrics import METRICS, build_metric, score
+from espnet_dropdim.scoring.transcripts import spoken_words
 
 sentences = st.lists(st.sampled_from("abc"), max_size=12)
 corpora = st.lists(st.tuples(sentences, sentences), min_size=1, max_size=5).filter(
@@ -67,7 +74,7 @@ def test_case_is_lowered_the_unicode_way():
     assert score("bleu", ["ÄPFEL sind sehr SCHÖN"], ["äpfel sind sehr schön"])["score"] == pytest.approx(100)
 
 
-@pytest.mark.parametrize("metric", ["bleu", "wer", "sacrebleu", "chrf"])
+@pytest.mark.parametrize("metric", METRICS)
 def test_missing_hypotheses_are_an_error(metric, cli, tmp_path):
     files = ["--ref", write(tmp_path / "ref", ["u1 a b", "u2 c d"]), "--hyp", write(tmp_path / "hyp", ["u1 a b"])]
     assert "has 2 lines, but" in cli("score", "--metric", metric, *files, fails=True)
@@ -84,3 +91,103 @@ def test_keyed_files_are_matched_by_id(cli, tmp_path):
     assert json.loads(cli("score", "--metric", "wer", "--keyed", "--json", *files))["score"] == 50
     write(tmp_path / "hyp", ["u1 a", "u2 c", "u1 b"])
     assert "hyp:3: duplicate id 'u1'" in cli("score", "--metric", "wer", "--keyed", *files, fails=True)
+
+
+def test_espnets_end_symbol_is_no_word(cli, tmp_path):
+    reference = write(tmp_path / "ref", ["u1 a b", "u2 c d"])
+    hypothesis = write(tmp_path / "hyp", ["u1 a b<sos/eos>", "u2 c d <sos/eos>"])
+    assert "WER = 0.00" in cli("score", "--metric", "wer", "--keyed", "--ref", reference, "--hyp", hypothesis)
+
+
+TEXTS = {
+    "de": "„Der Hund“, sagte sie, kostet 1,50 € und läuft 3-mal am Tag über die Straße.",
+    "zh": "今天 天氣 很 好 ， 我們 和 Anna 去 公園 散步 。",
+    "ja": "今日 は 天気 が いい ので 、 公園 を 散歩 し ます 。",
+    "ko": "오늘은 날씨가 좋아서 친구와 함께 공원에서 산책을 합니다.",
+}
+
+
+def damaged(lang, seed):
+    """Thirty copies of a sentence, each without some of its words."""
+    rng, space = random.Random(seed), "" if lang in ("zh", "ja") else " "
+    return [space.join(word for word in TEXTS[lang].split() if rng.random() < 0.8) for _ in range(30)]
+
+
+@pytest.mark.parametrize(("lang", "code"), [("de", "de"), ("zh", "zh-TW"), ("ja", "en-ja"), ("ko", "kor")])
+def test_two_references_score_as_with_the_sacrebleu_command(lang, code, cli, tmp_path):
+    hypothesis, *references = (write(tmp_path / f"{seed}.txt", damaged(lang, seed)) for seed in range(3))
+    command = [sys.executable, "-m", "sacrebleu", *references, "-i", hypothesis, "-l", f"en-{lang}", "-w", "6"]
+    printed = subprocess.run([*command, "-m", "bleu", "chrf"], capture_output=True, check=True).stdout
+    files = ["--ref", references[0], "--ref", references[1], "--hyp", hypothesis]
+    for metric, expected in zip(["sacrebleu", "chrf"], json.loads(printed), strict=True):
+        ours = json.loads(cli("score", "--metric", metric, "--lang", code, *files, "--json"))
+        assert (round(ours["score"], 6), ours["signature"]) == (expected["score"], expected["signature"])
+        assert 20 < ours["score"] < 95
+
+
+@pytest.mark.parametrize("code", ["zh", "zho", "cmn", "zh-Hant", "yue"])
+def test_perfect_chinese_scores_100(code):
+    lines = ["今天天氣很好。", "我們去公園。"]
+    assert build_metric("sacrebleu", code).score([lines], lines)["score"] == pytest.approx(100)
+
+
+@pytest.mark.parametrize(
+    ("lang", "line", "words"),
+    [
+        ("en", "“Take 0.5 mg,” she said — (-5 degrees), $1.50!", "take 0.5 mg she said -5 degrees $1.50"),
+        ("en", "...5, .5 or -$3; 50%. - R&D", "5 .5 or -$3 50% r&d"),
+        ("en", "We heard <unk>, a [noise]. {cough} bell", "we heard <unk> a [noise] {cough} bell"),
+        ("qu", "¿Hunt'a t'aqaqa? col·lecció, well-known.", "hunt'a t'aqaqa col·lecció well-known"),
+        ("tr", "Irmak İzmir'de ILIK", "ırmak izmir'de ılık"),
+        ("en", "I saw İzmir", "i saw izmir"),
+        ("zh", "你好，「世界」。３．５", "你好世界３．５"),
+        ("fa", "\u200fمی\u200cروم، بله؟", "می\u200cروم بله"),
+        ("hi", "नमस्ते दुनिया।", "नमस्ते दुनिया"),
+        ("fr", "«\xa0Oui\xa0!\xa0» e\u0301te\u0301", "oui été"),
+    ],
+)
+def test_a_raw_transcript_is_scored_by_its_spoken_words(lang, line, words):
+    assert spoken_words(line, lang) == words == spoken_words(words, lang)
+
+
+def test_one_wrong_character_in_an_unsegmented_transcript(cli, tmp_path):
+    files = ["--ref", write(tmp_path / "ref", ["今天天氣很好。"]), "--hyp", write(tmp_path / "hyp", ["今天天汽很好"])]
+    assert "WER = 100.00" in cli("score", "--metric", "wer", "--strip_punctuation", *files)
+    assert "CER = 16.67 (1 substitutions" in cli("score", "--metric", "cer", "--strip_punctuation", *files)
+    assert "CER = 28.57" in cli("score", "--metric", "cer", *files)
+
+
+def test_an_error_rate_takes_each_sentences_closest_reference():
+    assert build_metric("wer").score([["a b c", "d"], ["x", "d e f"]], ["a b", "d e f"])["score"] == 100 / 6
+
+
+@pytest.mark.skipif(not shutil.which("compute-wer"), reason="needs Kaldi's compute-wer on the PATH")
+@pytest.mark.parametrize("metric", ["wer", "cer"])
+def test_error_rates_equal_kaldis(metric, tmp_path):
+    references, hypotheses = damaged("de", 0), [line.upper().replace(",", "") for line in damaged("de", 1)]
+    for name, lines in (("ref", references), ("hyp", hypotheses)):
+        units = [spoken_words(line) for line in lines]
+        if metric == "cer":
+            units = [" ".join(line.replace(" ", "_")) for line in units]
+        write(tmp_path / name, [f"u{number} {line}" for number, line in enumerate(units)])
+    command = ["compute-wer", "--text", "--mode=strict", "ark:ref", "ark:hyp"]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    errors, length = map(int, re.search(r"%WER \S+ \[ (\d+) / (\d+)", printed).groups())
+    ours = build_metric(metric, strip_punctuation=True).score([references], hypotheses)
+    assert errors > 0 and ours["score"] == pytest.approx(100 * errors / length)
+
+
+@pytest.mark.parametrize("name", METRICS)
+def test_memory_does_not_grow_with_the_number_of_lines(name):
+    metric = build_metric(name)
+
+    def peak(copies):
+        references, hypotheses = damaged("de", 0) * copies, damaged("de", 1) * copies
+        tracemalloc.start()
+        metric.score([references], hypotheses)
+        used = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return used
+
+    peak(1)  # imports, and the tokeniser's cache
+    assert peak(15) < peak(1) + 150_000  # the n-grams of 450 lines take 2 MB or more

@@ -6,24 +6,28 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from espnet_dropdim.scoring.metrics import score
-from espnet_dropdim.scoring.significance import compare, from_sums, holm, sentence_statistics
+from espnet_dropdim.scoring.metrics import METRICS, build_metric
+from espnet_dropdim.scoring.significance import compare, from_sums, holm
 
 
-@pytest.mark.parametrize("metric", ["bleu", "wer"])
-def test_the_statistics_add_up_to_the_score(metric):
-    rng = random.Random(0)
-    references, hypotheses = ([" ".join(rng.choices("abC", k=rng.randint(0, 9))) for _ in range(60)] for _ in "rh")
-    sums = np.sum(sentence_statistics(metric, references, hypotheses), 0)
-    assert from_sums(metric, sums) == pytest.approx(score(metric, references, hypotheses)["score"])
+@pytest.mark.parametrize("name", METRICS)
+def test_the_statistics_add_up_to_the_score(name):
+    """Also on a few short lines, where some orders of n-grams have no match, or do not occur."""
+    rng, metric = random.Random(0), build_metric(name)
+    for size in [60, *[1, 2, 3] * 40]:
+        hypotheses, *references = (
+            [" ".join(rng.choices("abCde", k=rng.randint(least, 6))) for _ in range(size)] for least in (0, 1, 1)
+        )
+        sums = np.sum(metric.statistics(references, [hypotheses])[0], 0)
+        assert from_sums(name, sums) == pytest.approx(metric.score(references, hypotheses)["score"], abs=1e-6)
 
 
-def simulate(rng, metric, seeds, of_seeds, of_sentences, gain=0.0):
+def simulate(rng, metric, seeds, of_seeds, of_sentences, gain=0.0, baseline_seeds=None):
     """Two methods that are equally good but for `gain`, with effects of the seed, and of the method on a sentence."""
     lengths, hardness = rng.integers(5, 30, 150), rng.normal(0, 0.5, 150)
     systems = []
-    for own in (gain, 0):
-        odds = own + hardness + rng.normal(0, of_sentences, 150) + rng.normal(0, of_seeds, (seeds, 1))
+    for own, runs in ((gain, seeds), (0, baseline_seeds or seeds)):
+        odds = own + hardness + rng.normal(0, of_sentences, 150) + rng.normal(0, of_seeds, (runs, 1))
         right, counts = 1 / (1 + np.exp(-odds)), np.broadcast_to(lengths, odds.shape)
         if metric == "wer":
             systems.append(np.stack([rng.binomial(counts, 1 - right), counts], -1))
@@ -46,6 +50,13 @@ def test_about_one_in_twenty_equal_methods_raises_an_alarm(metric, seeds, of_see
     assert all((each.p < 0.05) == (abs(each.difference) > each.margin) for each in found)
 
 
+@pytest.mark.parametrize(("seeds", "baseline_seeds"), [(3, 1), (2, 4)])
+def test_so_it_is_with_unequal_numbers_of_seeds(seeds, baseline_seeds):
+    rng = np.random.default_rng(0)
+    found = [simulate(rng, "wer", seeds, 0.1, 0.3, baseline_seeds=baseline_seeds) for _ in range(600)]
+    assert 0.02 < np.mean([each.p < 0.05 for each in found]) < 0.075
+
+
 def test_a_table_of_eight_rows_raises_one_in_twenty_too_and_a_real_gain_is_found():
     rng = np.random.default_rng(1)
     alarms = [min(holm([simulate(rng, "wer", 3, 0.1, 0.3).p for _ in range(8)])) < 0.05 for _ in range(400)]
@@ -60,6 +71,12 @@ def test_where_sentences_do_not_differ_it_is_the_paired_t_test():
     assert (found.p, found.difference + found.margin) == pytest.approx(
         (expected.pvalue, expected.confidence_interval().high)
     )
+
+
+def test_and_with_unequal_numbers_of_seeds_students_t_test():
+    ours, baseline = [3.0, 3.4, 3.1], [2.9, 3.0]
+    found = compare("mean", *([[(value, 1)] * 20 for value in values] for values in (ours, baseline)))
+    assert found.p == pytest.approx(stats.ttest_ind(ours, baseline).pvalue)
 
 
 def test_identical_systems_do_not_differ_and_one_seed_gives_no_test():

@@ -17,6 +17,7 @@ from espnet_dropdim.cli.arguments import (
     attach_flags,
     given_options,
 )
+from espnet_dropdim.data.languages import target_language
 from espnet_dropdim.recipe.options import (
     DATA_OPTIONS,
     MACHINE_OPTIONS,
@@ -26,7 +27,7 @@ from espnet_dropdim.recipe.options import (
     language,
     whole_number,
 )
-from espnet_dropdim.scoring.metrics import METRICS, score
+from espnet_dropdim.scoring.metrics import METRICS, build_metric
 from espnet_dropdim.support.errors import UserError, exit_on_error
 from espnet_dropdim.tasks import StageNumber
 
@@ -89,9 +90,11 @@ def _export(args: argparse.Namespace) -> None:
 
 
 def _score(args: argparse.Namespace) -> None:
-    from espnet_dropdim.scoring.pairs import read_aligned, read_keyed
+    from espnet_dropdim.scoring.pairs import read_side_by_side
 
-    result = score(args.metric, *(read_keyed if args.keyed else read_aligned)(args.ref, args.hyp), args.lowercase)
+    metric = build_metric(args.metric, args.lang and target_language(args.lang), args.lowercase, args.strip_punctuation)
+    references, (hypotheses,) = read_side_by_side(args.ref, [args.hyp], args.keyed)
+    result = metric.score(references, hypotheses)
     print(json.dumps(result) if args.json else result["summary"])
 
 
@@ -172,13 +175,13 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("out", type=Path, metavar="OUT_DIR")
 
     scoring = command("score", _score, "score hypotheses against references")
-    add_option(
-        scoring, "metric", action=Once, choices=METRICS, required=True, help="bleu is multi-bleu; it and wer lowercase"
-    )
-    add_option(scoring, "ref", action=Once, type=Path, required=True, metavar="FILE")
+    add_option(scoring, "metric", action=Once, choices=METRICS, required=True, help="bleu is multi-bleu")
+    add_option(scoring, "ref", action="extend", nargs="+", type=Path, required=True, metavar="FILE", help="one or more")
     add_option(scoring, "hyp", action=Once, type=Path, required=True, metavar="FILE")
     add_option(scoring, "keyed", action="store_true", help="the files are Kaldi tables, `id text`")
-    add_option(scoring, "lowercase", action="store_true", help="ignore case in sacrebleu and chrf, as the recipes do")
+    add_option(scoring, "lowercase", action="store_true", help="ignore case in sacrebleu and chrf, as the others do")
+    add_option(scoring, "lang", type=as_type(language), metavar="LANG", help="chooses sacreBLEU's tokeniser")
+    add_option(scoring, "strip_punctuation", action="store_true", help="in wer and cer, as the recipes do for raw text")
     add_option(scoring, "json", action="store_true")
 
     doctor = command("doctor", _doctor, "check versions, GPU kernels, Slurm and a corpus, and change nothing")

@@ -1,74 +1,100 @@
-"""The paper's text rules: Moses punctuation and tokenisation, lower case, and punctuation removal."""
+"""The forms in which a model reads and writes text: as the user wrote it (`raw`), or after Moses' rules."""
 
 import functools
+import inspect
 import re
-import string
 import unicodedata
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from espnet_dropdim.data.languages import base_language
+
+if TYPE_CHECKING:
+    from espnet_dropdim.data.moses import MosesRules
 
 CASES = ("raw", "tc", "lc", "lc.rm")
-SOURCE_CASE, TARGET_CASE = "lc.rm", "lc"
+CASED = ("raw", "tc")  # those that keep capitals
 
-_JOINERS = "\u200c\u200d"  # invisible, but part of Persian and Indic spelling
-_ODD_SPACE = re.compile("[^\\S \xa0]")  # Moses has rules of its own for the no-break space
-_NEEDS_NORMALISING = re.compile(r"[^\w ,.?!'-]|''|  ")  # none of Moses' punctuation rules matches without one of these
-
-
-class _Deleting(dict[int, int | None]):
-    """A table for str.translate that deletes the characters which pass a test."""
-
-    def __init__(self, test: Callable[[str], bool]) -> None:
-        self.test = test
-
-    def __missing__(self, point: int) -> int | None:
-        return self.setdefault(point, None if self.test(chr(point)) else point)
+# Data folders and models record the version of the rules that made their text. Version 1 gives Moses the language code
+# as the user spelt it, and cuts the words of scripts that Moses does not know.
+RULES_VERSION = 2
 
 
-_INVISIBLE = _Deleting(lambda c: unicodedata.category(c) in ("Cc", "Cf") and c not in _JOINERS)
-_PUNCTUATION = _Deleting(lambda c: c != "'" and (c in string.punctuation or unicodedata.category(c)[0] == "P"))
+def raw_form(line: str) -> str:
+    """The text in NFC, without control characters and byte order marks, and with one plain space between words."""
+    # No subword may hold a no-break space, since ESPnet strips every kind of space from its token list.
+    words = (re.sub(r"[\x00-\x1f\x7f-\x9f\ufeff]", "", word) for word in line.split())
+    return unicodedata.normalize("NFC", " ".join(filter(None, words)))
 
 
-def _tokenizer(lang: str) -> Any:
-    from sacremoses import MosesTokenizer
+@functools.cache
+def moses_settings(lang: str, version: int) -> tuple[str, bool]:
+    """The arguments of MosesRules. A language that Moses has rules for gets exactly those."""
+    from sacremoses.corpus import NonbreakingPrefixes
 
-    tokenizer = MosesTokenizer(lang)
-    # Moses would cut a word at each combining mark (Yoruba, Tamil, Thai) and at each joiner.
-    marks = "".join(c for c in map(chr, range(0x300, 0x10000)) if unicodedata.category(c)[0] == "M")
-    pattern, padded = tokenizer.PAD_NOT_ISALNUM
-    pattern = getattr(pattern, "pattern", pattern).replace("[^", f"[^{marks}{_JOINERS}", 1)
-    tokenizer.PAD_NOT_ISALNUM = re.compile(pattern), padded
-    # These two build a set of thousands of letters on every call.
-    tokenizer.islower, tokenizer.isanyalpha = functools.cache(tokenizer.islower), functools.cache(tokenizer.isanyalpha)
-    return tokenizer
+    if version == 1:
+        return lang, False
+    lang = base_language(lang)
+    return lang, lang not in NonbreakingPrefixes().available_langs
 
 
-class TextRules:
-    """For a language that Moses has no rules for, its general ones apply."""
+@functools.cache
+def _moses_rules(lang: str, version: int) -> "MosesRules":
+    from espnet_dropdim.data.moses import MosesRules
 
-    def __init__(self, lang: str) -> None:
-        from sacremoses import MosesDetokenizer, MosesPunctNormalizer
-
-        self._normalizer = MosesPunctNormalizer(lang)
-        self._tokenizer = _tokenizer(lang)
-        self._detokenizer = MosesDetokenizer(lang)
-
-    def forms(self, line: str) -> tuple[str, ...]:
-        """The line in each of CASES. `raw` only loses invisible characters and odd spacing."""
-        if not line.isprintable():
-            line = _ODD_SPACE.sub(" ", line).translate(_INVISIBLE)
-        line = unicodedata.normalize("NFC", line)
-        normalised = self._normalizer.normalize(line) if _NEEDS_NORMALISING.search(line) else line
-        tokenised = self._tokenizer.tokenize(normalised, escape=False, return_str=True)
-        lower = tokenised.lower()
-        return tuple(" ".join(form.split()) for form in (line, tokenised, lower, lower.translate(_PUNCTUATION)))
-
-    def detokenise(self, line: str) -> str:
-        return self._detokenizer.detokenize(line.split(), unescape=False)
+    return MosesRules(*moses_settings(lang, version))
 
 
-text_rules = functools.cache(TextRules)
+def _detokenise(line: str, lang: str, unescape: bool = False) -> str:
+    from sacremoses import MosesDetokenizer
+
+    return MosesDetokenizer(lang).detokenize(line.split(), unescape=unescape)
+
+
+@dataclass(frozen=True)
+class TextForm:
+    """How one side of a model, its source or its target, is written."""
+
+    lang: str
+    case: str
+    version: int = RULES_VERSION
+
+    def prepare(self, line: str) -> str:
+        """From a user's text to what the model reads."""
+        if self.case == "raw":
+            return raw_form(line)
+        return _moses_rules(self.lang, self.version).forms(line)[self.case]
+
+    def as_python(self) -> str:
+        """The source of a function `prepare(line)` that does as this one's, for use without this package."""
+        if self.case == "raw":
+            return f"import re\nimport unicodedata\n\n\n{inspect.getsource(raw_form)}\n\nprepare = raw_form"
+
+        from espnet_dropdim.data import moses
+
+        source = inspect.getsource(moses)
+        lang, all_scripts = moses_settings(self.lang, self.version)
+        return (
+            f"{source[source.index('import functools') :]}\n\n"
+            f"RULES = MosesRules({lang!r}, all_scripts={all_scripts})\n\n\n"
+            f"def prepare(line: str) -> str:\n    return RULES.forms(line)[{self.case!r}]"
+        )
+
+    def readable(self, line: str) -> str:
+        """From what the model writes to a user's text."""
+        if self.case == "raw":
+            return raw_form(line)
+        lang, _ = moses_settings(self.lang, self.version)
+        return _detokenise(line, lang)
 
 
 def all_forms(lang: str, lines: Sequence[str]) -> list[tuple[str, ...]]:
-    return list(map(text_rules(lang).forms, lines))
+    """Each line in each of CASES."""
+    rules = _moses_rules(lang, RULES_VERSION)
+    return [(raw_form(line), *rules.forms(line).values()) for line in lines]
+
+
+def undo_moses(line: str, lang: str) -> str:
+    """A line of a stock recipe's text.tc, text.lc or text.lc.rm as ordinary text: `It &apos;s .` gives `It's.`"""
+    return _detokenise(line, base_language(lang), unescape=True)

@@ -18,6 +18,8 @@ class DataSettings:
 
     src_lang: str = "en"
     tgt_lang: str = "de"
+    src_case: str = "lc.rm"
+    tgt_case: str = "lc"
     feats_type: str = "mfcc"
     speed_perturb_factors: tuple[float, ...] = (1.0,)
     nbpe: int = 8000
@@ -25,6 +27,14 @@ class DataSettings:
     max_frames: int = 3000
     max_chars: int = 400
     train_share: float = 1.0
+
+    @property
+    def cases(self) -> Config:
+        return {"src_case": self.src_case, "tgt_case": self.tgt_case}
+
+    @property
+    def has_papers_cases(self) -> bool:
+        return self.cases == DataSettings().cases
 
     @property
     def fingerprint(self) -> str:

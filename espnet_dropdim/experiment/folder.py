@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from espnet_dropdim.experiment import formats
+from espnet_dropdim.experiment import formats, migrations
+from espnet_dropdim.experiment.data_settings import DataSettings
 from espnet_dropdim.experiment.identity import Identity, criteria_of
 from espnet_dropdim.support.config import Config, read_written_config
 from espnet_dropdim.support.errors import DamagedFile, UserError
@@ -22,10 +23,18 @@ class ExperimentRecord:
     method: str
     src_lang: str | None
     tgt_lang: str | None
+    src_case: str
+    tgt_case: str
+    text_rules: int  # their version
     feats_type: str | None
     identity: Identity
     inference: Config | None  # the recipe's decoding settings, which hold until others are chosen
     finished: bool
+
+    def other_cases(self, data: DataSettings) -> dict[str, str]:
+        """Those of its `src_case` and `tgt_case` that are not the ones in `data`."""
+        own = {"src_case": self.src_case, "tgt_case": self.tgt_case}
+        return {name: case for name, case in own.items() if case != data.cases[name]}
 
 
 @dataclass(frozen=True)
@@ -81,11 +90,15 @@ class Experiment:
         """None where no recipe has begun to train here."""
         if not (stored := formats.EXPERIMENT.read(self.record_file)):
             return None
+        stored = migrations.FORMAT_1_TEXT | stored
         return ExperimentRecord(
             recipe=stored["recipe"],
             method=stored["method"],
             src_lang=stored["src_lang"],
             tgt_lang=stored["tgt_lang"],
+            src_case=stored["src_case"],
+            tgt_case=stored["tgt_case"],
+            text_rules=stored["text_rules"],
             feats_type=stored["feats_type"],
             identity=Identity(stored["settings"], stored.get("sources", {}), stored["data"]),
             inference=stored.get("inference"),

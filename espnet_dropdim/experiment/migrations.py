@@ -20,6 +20,8 @@ _FROM_THE_STAGES = re.compile(
     r"(src_)?(token_type|token_list|bpemodel)|(train|valid)_(shape_file|data_path_and_name_and_type)"
     r"|input_size|init_encoder|normalize_conf\.stats_file"
 )
+# How every model's text was written before there was a choice.
+FORMAT_1_TEXT: Config = {"src_case": "lc.rm", "tgt_case": "lc", "text_rules": 1}
 _ARK_HEADER_BYTES, _FRAME_BYTES = 15, 4 * 80
 
 
@@ -79,6 +81,10 @@ def experiment_with_settings(record: Config, path: Path) -> Config:
             "finished": bool(record["finished"]) and _reached_its_end(folder, config),
         }
     )
+
+
+def export_with_text_forms(record: Config, path: Path) -> Config:
+    return FORMAT_1_TEXT | record
 
 
 def _identity(settings: Config) -> Identity:

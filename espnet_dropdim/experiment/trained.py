@@ -57,6 +57,9 @@ class Preparation:
     feats_type: str | None = None
     src_lang: str | None = None
     tgt_lang: str | None = None
+    src_case: str = "raw"
+    tgt_case: str = "raw"
+    text_rules: int = 1  # their version
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,8 @@ class TrainedModel:
             preparation = Preparation(**{name: exported[name] for name in vars(preparation) if name in exported})
             inference = exported["inference"]
         elif record := experiment.record():
-            preparation = Preparation(True, record.feats_type, record.src_lang, record.tgt_lang)
+            recorded = {name: getattr(record, name) for name in vars(preparation) if name != "from_recipe"}
+            preparation = Preparation(from_recipe=True, **recorded)
             inference = experiment.chosen_decoding() or record.inference
         inference = inference or _default_decoding(task, config)
         return cls(task, config, experiment.config_file, weights, preparation, inference)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import yaml
 
+from espnet_dropdim.data.text import TextForm
 from espnet_dropdim.experiment import formats
 from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.experiment.trained import TrainedModel, needed_files
@@ -19,6 +20,12 @@ from espnet_dropdim.tasks import OUR_KEYS
 
 # These say where the model was trained and are of no use elsewhere.
 PLACES = ("config", "output_dir", "init_param", "init_encoder", "dist_init_method", "dist_master_addr")
+WRITTEN = {
+    "raw": "as ordinary text in Unicode's composed form",
+    "tc": "in Moses' tokens",
+    "lc": "in Moses' tokens and lower case",
+    "lc.rm": "in Moses' tokens and lower case, with no punctuation but apostrophes",
+}
 KALDI = {
     "mfcc": "compute-mfcc-feats --num-mel-bins=80 --num-ceps=80 --use-energy=false --dither=0",
     "fbank": "compute-fbank-feats --num-mel-bins=80 --dither=0",
@@ -67,20 +74,21 @@ def _input_notes(trained: TrainedModel) -> tuple[str, list[str]]:
         return "feats.scp,speech,kaldi_ark", ["The model reads features made as those that it was trained on."]
     if not trained.preparation.from_recipe:
         return "text,src_text,text", ["`text` has lines of `id sentence`, prepared as the training text was."]
-    lang = trained.preparation.src_lang or "LANG"
+    preparation = trained.preparation
+    form = TextForm(preparation.src_lang or "LANG", preparation.src_case, preparation.text_rules)
     return "text,src_text,text", [
-        "`text` has lines of `id sentence`: Moses' tokens in lower case, with no punctuation but apostrophes.",
-        f"""```python
-import string, unicodedata
-from sacremoses import MosesPunctNormalizer, MosesTokenizer
-
-def prepare(line):
-    line = MosesPunctNormalizer({lang!r}).normalize(unicodedata.normalize("NFC", line))
-    line = MosesTokenizer({lang!r}).tokenize(line, escape=False, return_str=True).lower()
-    kept = (c for c in line if c == "'" or not (c in string.punctuation or unicodedata.category(c)[0] == "P"))
-    return " ".join("".join(kept).split())
-```""",
+        f"`text` has lines of `id sentence`, {WRITTEN[form.case]}. `prepare` makes a sentence so:",
+        f"```python\n{form.as_python()}\n```",
     ]
+
+
+def _output_note(trained: TrainedModel) -> str:
+    where, preparation = "The hypotheses are in `out/1best_recog/text`", trained.preparation
+    if not preparation.from_recipe:
+        return f"{where}."
+    case = preparation.tgt_case if trained.task.translates else preparation.src_case
+    joining = "" if case == "raw" else "; `sacremoses detokenize` joins the tokens"
+    return f"{where}, {WRITTEN[case]}{joining}."
 
 
 def _readme(trained: TrainedModel) -> list[str]:
@@ -96,12 +104,7 @@ def _readme(trained: TrainedModel) -> list[str]:
         f"It needs ESPnet {importlib.metadata.version('espnet')} and nothing of espnet_dropdim, since noise is off "
         "outside training. ESPnet finds the files that config.yaml names from the working folder, so run this here:",
         f"```bash\n{command}\n```",
-        "The hypotheses are in `out/1best_recog/text`"
-        + (
-            ", in lower case and tokenised; `sacremoses detokenize` joins the tokens."
-            if trained.preparation.from_recipe
-            else "."
-        ),
+        _output_note(trained),
         "ESPnet's search lacks espnet_dropdim's margin on the length cap, and its end detection beside a cap. So a "
         "hypothesis can differ where it reaches the cap; raise `maxlenratio` in decode.yaml if outputs are cut short.",
         "## The input",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from espnet_dropdim.data import audio
 from espnet_dropdim.data.corpora.check import MAX_SECONDS
-from espnet_dropdim.data.text import CASES, SOURCE_CASE, text_rules
+from espnet_dropdim.data.text import TextForm
 from espnet_dropdim.espnet.imports import quick_imports
 from espnet_dropdim.experiment.trained import TrainedModel
 from espnet_dropdim.support.config import merge, parse_flags
@@ -32,6 +32,24 @@ def _check_audio(paths: Sequence[Path]) -> None:
     problems.raise_any()
 
 
+def _text_forms(
+    folder: str | Path, trained: TrainedModel, src_lang: str | None, tgt_lang: str | None
+) -> tuple[TextForm | None, TextForm | None]:
+    """Of the input and of the output. None for speech, and for the text of a model that is not from our recipes."""
+    preparation = trained.preparation
+    if not preparation.from_recipe:
+        return None, None
+
+    def form(lang: str | None, case: str) -> TextForm:
+        if not lang:
+            raise UserError(f"{folder} does not record its languages; give --src_lang and --tgt_lang")
+        return TextForm(lang.lower(), case, preparation.text_rules)
+
+    source = src_lang or preparation.src_lang, preparation.src_case
+    target = tgt_lang or preparation.tgt_lang, preparation.tgt_case
+    return None if trained.task.speech else form(*source), form(*(target if trained.task.translates else source))
+
+
 class Pipeline:
     """`Pipeline("exp/st_base_seed1")(["a.wav", "b.flac"])` gives a line for each input. An MT model takes sentences."""
 
@@ -46,13 +64,7 @@ class Pipeline:
         """`decoding` takes the decoding flags, such as beam_size=4. The languages default to the model's."""
         trained = self.trained = TrainedModel.read(Path(folder))
         task = trained.task
-        self.src_lang, self.tgt_lang = (
-            src_lang or trained.preparation.src_lang,
-            tgt_lang or trained.preparation.tgt_lang,
-        )
-        self.output_lang = self.tgt_lang if task.translates else self.src_lang
-        if trained.preparation.from_recipe and not (self.output_lang and (task.speech or self.src_lang)):
-            raise UserError(f"{folder} does not record its languages; give --src_lang and --tgt_lang")
+        self.input_form, self.output_form = _text_forms(folder, trained, src_lang, tgt_lang)
         if task.speech and trained.config.get("input_size") is not None and not trained.preparation.feats_type:
             raise UserError(
                 f"{folder} was trained on features that no recipe of ours made, so they cannot be made from audio; "
@@ -99,18 +111,12 @@ class Pipeline:
     def _source(self, line: str) -> str:
         if len(line) > MAX_LINE_CHARS:
             raise UserError(f"a line has {len(line):,} characters; the limit is {MAX_LINE_CHARS:,}")
-        if not (self.trained.preparation.from_recipe and self.src_lang):
-            return " ".join(line.split())
-        return text_rules(self.src_lang).forms(line)[CASES.index(SOURCE_CASE)]
+        return self.input_form.prepare(line) if self.input_form else " ".join(line.split())
 
     def _readable(self, tokens: list[int]) -> str:
         kept = [self.model.args.token_list[token] for token in tokens if token not in (0, self.model.network.eos)]
         text = self.tokenizer.tokens2text(kept)
-        return (
-            text_rules(self.output_lang).detokenise(text)
-            if self.trained.preparation.from_recipe and self.output_lang
-            else text
-        )
+        return self.output_form.readable(text) if self.output_form else text
 
     def __call__(self, inputs: Sequence[str | Path]) -> list[str]:
         """A sentence without words gives an empty line."""

@@ -4,8 +4,8 @@ from functools import cached_property
 from pathlib import Path
 
 from espnet_dropdim.data.corpora import CORPORA, TEXT_CORPORA
-from espnet_dropdim.data.text import SOURCE_CASE, TARGET_CASE
-from espnet_dropdim.experiment import formats
+from espnet_dropdim.data.text import TextForm
+from espnet_dropdim.experiment import formats, migrations
 from espnet_dropdim.recipe.run import Run
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.files import digest
@@ -20,7 +20,7 @@ class Layout:
         data, task = run.data, run.task
         self.run = run
         self.share = f"_share{data.train_share:g}" if data.train_share < 1 else ""
-        self.translation_text = f"text.{TARGET_CASE}.{data.tgt_lang}"
+        self.translation_text = f"text.{data.tgt_case}.{data.tgt_lang}"
         if task.streams:
             self.corpus = TEXT_CORPORA[run.corpus_name]
             self.suffix = ".lm"
@@ -29,8 +29,9 @@ class Layout:
         else:
             self.corpus = CORPORA[run.corpus_name]
             self.suffix = f".{data.src_lang}-{data.tgt_lang}" if self.corpus.language_pairs else ""
-            self.source_text = f"text.{SOURCE_CASE}.{data.src_lang}"
-            vocabulary = f"bpe{data.nbpe}{self.suffix}{self.share}"
+            self.source_text = f"text.{data.src_case}.{data.src_lang}"
+            cases = "" if data.has_papers_cases else f"_{data.src_case}_{data.tgt_case}"
+            vocabulary = f"bpe{data.nbpe}{cases}{self.suffix}{self.share}"
         self.output_text = self.translation_text if task.translates else self.source_text
         self.record_folder = run.workdir / "data/local" / f"corpus{self.suffix}"
         self.tokens = run.workdir / "data/token_list" / vocabulary
@@ -80,14 +81,32 @@ class Layout:
         return self.sets[1]
 
     @property
+    def decoded_sets(self) -> list[str]:
+        """The validation set, and each test set that has this task's input."""
+        input_table = "wav.scp" if self.run.task.speech else self.source_text
+        return [self.valid_set, *(name for name in self.sets[2:] if (self.data(name) / input_table).exists())]
+
+    @property
     def scored_sets(self) -> list[str]:
-        return self.sets[1:]
+        """Those of them that have references."""
+        return [name for name in self.decoded_sets if name == self.valid_set or self.references(name).exists()]
 
     @property
     def reported_set(self) -> str:
-        """The first test set, or the validation set where a corpus has no other."""
-        test_sets = self.sets[2:]
+        """The first test set that is scored, or the validation set where there is none."""
+        test_sets = self.scored_sets[1:]
         return test_sets[0] if test_sets else self.valid_set
+
+    @property
+    def text_rules(self) -> int:
+        """The version of the rules that made the data folders' text."""
+        return (migrations.FORMAT_1_TEXT | self.record)["text_rules"]
+
+    @property
+    def output_form(self) -> TextForm:
+        data = self.run.data
+        lang = data.tgt_lang if self.run.task.translates else data.src_lang
+        return TextForm(lang, self.run.output_case, self.text_rules)
 
     @property
     def stats(self) -> Path:
@@ -107,6 +126,9 @@ class Layout:
 
     def references(self, name: str) -> Path:
         return self.data(name) / self.output_text
+
+    def raw_references(self, name: str) -> Path:
+        return self.data(name) / f"text.raw.{self.output_form.lang}"
 
     def features(self, name: str) -> Path:
         return self.run.workdir / "dump" / self.run.data.feats_type / name

@@ -36,7 +36,7 @@ def _as_word(value: object) -> str | None:
         return {None: "null", True: "true", False: "false"}[value]
     if isinstance(value, int | float):
         return repr(value)
-    is_a_word = isinstance(value, str) and value != DEFAULT and re.fullmatch(r"[a-z]\w*", value, re.ASCII)
+    is_a_word = isinstance(value, str) and value != DEFAULT and re.fullmatch(r"[a-z][\w.]*", value, re.ASCII)
     return str(value) if is_a_word else None
 
 
@@ -97,6 +97,8 @@ def _holds(experiment: Experiment, run: "Run") -> bool:
     except DamagedFile:
         return True  # stage 11 finds out
     if record is None or run.identity.changes_from(record.identity):
+        return False
+    if record.other_cases(run.data).keys() & run.options.data.keys():  # stage 11 names a case that was not asked for
         return False
     return record.src_lang in (None, run.data.src_lang) and record.tgt_lang in (None, run.data.tgt_lang)
 

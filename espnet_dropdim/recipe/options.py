@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
+from espnet_dropdim.data.text import CASES
 from espnet_dropdim.experiment.data_settings import DataSettings
 from espnet_dropdim.support.config import Config, merge, parse_flags
 from espnet_dropdim.support.errors import UserError, check_names
@@ -86,6 +87,8 @@ MACHINE_OPTIONS = {
 DATA_OPTIONS = {
     "src_lang": Option(language, "LANG", "of the speech or the source text"),
     "tgt_lang": Option(language, "LANG", "of the translation"),
+    "src_case": Option(one_of(*CASES), "CASE", "of the source and of ASR's output: raw, tc, lc or lc.rm"),
+    "tgt_case": Option(one_of(*CASES), "CASE", "of the translation; raw and tc keep its capitals"),
     "feats_type": Option(one_of("mfcc", "fbank"), "{mfcc,fbank}", "80 dimensions, as Kaldi computes them"),
     "speed_perturb_factors": Option(_speed_factors, "FACTORS", "such as '0.9 1.0 1.1'; 1.0 for none"),
     "nbpe": Option(whole_number(4), "N", "size of the vocabulary"),
@@ -118,6 +121,8 @@ OPTIONS = RUN_OPTIONS | MACHINE_OPTIONS | DATA_OPTIONS | MODEL_OPTIONS
 
 
 def applies_to(option: str, task: Task) -> bool:
+    if option in ("src_case", "tgt_case"):
+        return not task.streams
     owner = "st" if option == "pretrained_asr" else option.partition("_")[0]
     return owner in task.options_from or owner not in (*TASKS, "inference")
 

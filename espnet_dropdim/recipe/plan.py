@@ -23,7 +23,7 @@ def _check_options(recipe: Recipe, options: RunOptions) -> None:
     given = [f"{job}_{kind}" for job, own in options.configs.items() for kind, value in vars(own).items() if value]
     if options.pretrained_asr:
         given.append("pretrained_asr")
-    for name in given:
+    for name in [*given, *options.data]:
         if not applies_to(name, recipe.task):
             raise UserError(f"--{name} does not apply to {recipe.name}")
 

@@ -11,6 +11,7 @@ from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.experiment.identity import Identity, plain_settings, training_defaults
 from espnet_dropdim.recipe import names
 from espnet_dropdim.recipe.options import Machine, RunOptions
+from espnet_dropdim.scoring.outputs import metric_names
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.files import digest
 from espnet_dropdim.tasks import StageNumber, Task
@@ -66,6 +67,15 @@ class Run:
         """The first and the last that the options ask for."""
         first, last = self.options.stage, self.options.stop_stage
         return first, max(first, StageNumber.SCORE) if last is None else last
+
+    @property
+    def output_case(self) -> str:
+        return self.data.tgt_case if self.task.translates else self.data.src_case
+
+    @property
+    def metric(self) -> str:
+        """The headline figure, which a study reports and tests."""
+        return "perplexity" if self.task.streams else metric_names(self.task.translates, self.output_case)[0]
 
     @property
     def corpus_name(self) -> str:

@@ -1,1 +1,1 @@
-"""BLEU, WER and chrF."""
+"""BLEU, chrF, WER and CER, and the test of whether two systems differ in them."""

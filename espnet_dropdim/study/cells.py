@@ -42,7 +42,7 @@ class Cell:
 
     @property
     def metric(self) -> str:
-        return self.runs[0].task.metric
+        return self.runs[0].metric
 
     @property
     def group(self) -> str:

@@ -5,9 +5,11 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from espnet_dropdim.experiment.data_settings import DataSettings
 from espnet_dropdim.launch import run_jobs, status
 from espnet_dropdim.launch.jobs import Job, finished, list_jobs
 from espnet_dropdim.recipe.layout import Layout
@@ -20,7 +22,7 @@ from espnet_dropdim.study.grid import expand
 from espnet_dropdim.study.records import UNRECORDED, RecordFolder, RunRecord, measure
 from espnet_dropdim.study.results import Result, collect
 from espnet_dropdim.study.spec import Spec, StudyOptions, find_study, read_spec
-from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.errors import DamagedFile, UserError
 from espnet_dropdim.support.files import digest
 from espnet_dropdim.support.progress import log
 from espnet_dropdim.tasks import StageNumber
@@ -164,8 +166,22 @@ def _report(study: Study, from_records: bool, required: bool = True) -> None:
     print(f"\n{write_report(spec, results, study.report_folder, study.changes)}")
 
 
+def _was_trained_on_the_papers_cases(study: Study) -> bool:
+    """Whether its folders hold runs from before their recipe took raw text."""
+    for job in study.jobs:
+        with suppress(DamagedFile):
+            record = job.run.experiment.record()
+            if record and record.other_cases(job.run.data) and not record.other_cases(DataSettings()):
+                return True
+    return False
+
+
 def report(options: StudyOptions) -> None:
-    _report(_plan(options, to_train=False), from_records=True)
+    study = _plan(options, to_train=False)
+    if _was_trained_on_the_papers_cases(study):
+        as_trained = replace(options, settings=DataSettings().cases | options.settings)
+        study = replace(_plan(as_trained, to_train=False), options=options)
+    _report(study, from_records=True)
 
 
 def run(options: StudyOptions) -> None:

@@ -109,9 +109,11 @@ def _measurements(spec: Spec, task: Task) -> tuple[Measurement, ...]:
 
 
 def _paper(spec: Spec, run: Run, words: list[str]) -> str | None:
-    """Only on the paper's corpus, in its languages."""
-    own_lang = read_recipe(run.recipe).data.tgt_lang
-    name = run.recipe if run.data.tgt_lang == own_lang else f"{run.recipe} {run.data.tgt_lang}"
+    """Only on the paper's corpus, in its languages and its form of the text."""
+    own = read_recipe(run.recipe).data
+    if run.data.cases != own.cases:
+        return None
+    name = run.recipe if run.data.tgt_lang == own.tgt_lang else f"{run.recipe} {run.data.tgt_lang}"
     figure = spec.paper.get(name, {}).get(" ".join(words))
     return None if figure is None else str(figure)
 
@@ -158,6 +160,16 @@ def _part_language_pairs(cells: Sequence[Cell]) -> None:
                 )
                 for run in cell.runs
             ]
+
+
+def _check_one_metric_a_column(cells: Sequence[Cell]) -> None:
+    metrics: dict[str, str] = {}
+    for cell in cells:
+        if metrics.setdefault(cell.column, cell.metric) != cell.metric:
+            raise UserError(
+                f"{cell.column} would mix cased sacreBLEU with lower-cased BLEU in one column; "
+                "give each `tgt_case` its own entry of `recipes`, or sweep it with `columns: tgt_case`"
+            )
 
 
 def _link_baselines(spec: Spec, cells: Sequence[Cell]) -> None:
@@ -210,6 +222,7 @@ def expand(spec: Spec, given: StudyOptions, first_stage: int) -> list[Cell]:
         for condition, entry in itertools.product(_combinations(spec.sweep), spec.rows):
             cells += [_cell(spec, recipe, own, base, condition, entry, swept) for swept in _combinations(entry.sweep)]
     _part_language_pairs(cells)
+    _check_one_metric_a_column(cells)
     _link_baselines(spec, cells)
     _link_same_runs(cells)
     _say_which_decodings_count(cells)

@@ -15,11 +15,11 @@ from espnet_dropdim.recipe.layout import Layout
 from espnet_dropdim.recipe.run import Run
 from espnet_dropdim.recipe.stages.analysis import result_file
 from espnet_dropdim.recipe.stages.language import read_losses
-from espnet_dropdim.recipe.stages.score import read_results
-from espnet_dropdim.scoring.significance import sentence_statistics
+from espnet_dropdim.recipe.stages.score import read_decoded, read_results
+from espnet_dropdim.scoring.outputs import ON_READABLE_TEXT
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.errors import DamagedFile
-from espnet_dropdim.support.files import atomic, digest_files, read_lines, read_table
+from espnet_dropdim.support.files import atomic, digest_files, read_table
 from espnet_dropdim.support.progress import log
 
 UNRECORDED = "unrecorded"  # the corpus of a record in format 1
@@ -90,14 +90,13 @@ def measure(run: Run) -> RunRecord:
     """From the work folder, where the run's every stage is up to date."""
     layout, figures, starts = Layout(run), read_results(run), run.experiment.starts()
     name = layout.reported_set
-    basis = [layout.references(name)]
+    basis = [layout.raw_references(name) if run.metric in ON_READABLE_TEXT else layout.references(name)]
     statistics: list
     if run.task.streams:
         statistics = read_losses(run.decode_folder / name)
         basis.append(run.experiment.tokens)
     else:
-        scored = [run.decode_folder / "score" / f"{name}.{side}" for side in ("ref", "hyp")]
-        statistics = sentence_statistics(run.task.metric, *(read_lines(path, max_chars=10**6) for path in scored))
+        statistics = read_decoded(layout, name, run.decode_folder / name).statistics(run.metric)
     sets = [layout.shown(layout.valid_set), layout.shown(name)]
     return RunRecord(
         settings=run.identity.settings,
@@ -107,7 +106,7 @@ def measure(run: Run) -> RunRecord:
         corpus=[_corpus_fingerprint(layout)],
         basis=digest_files(basis),
         sets=sets,
-        scores=[figures[each][run.task.metric] for each in sets],
+        scores=[figures[each][run.metric] for each in sets],
         statistics=statistics,
         history=run.experiment.history(),
         hardware=[start["hardware"] for start in starts],

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from espnet_dropdim.scoring.metrics import HIGHER_IS_BETTER
 from espnet_dropdim.scoring.significance import Comparison, compare, holm
 from espnet_dropdim.study.cells import Cell
 from espnet_dropdim.study.records import RunRecord
 
-METRICS = {"wer": "WER ↓", "bleu": "BLEU ↑", "perplexity": "perplexity ↓"}
+METRICS = {"wer": "WER ↓", "bleu": "BLEU ↑", "sacrebleu": "sacreBLEU ↑", "perplexity": "perplexity ↓"}
 
 
 @dataclass
@@ -107,6 +108,6 @@ def collect(cells: Sequence[Cell], records: Mapping[Path, RunRecord], failed: Co
             result.comparison = comparison
     for sweep in sweeps(list(results.values())):
         if comparable(sweep) and all(len(result.finished) == len(result.cell.runs) for result in sweep):
-            best = max if sweep[0].cell.metric == "bleu" else min
+            best = max if sweep[0].cell.metric in HIGHER_IS_BETTER else min
             best(sweep, key=lambda result: statistics.mean(result.values("valid"))).chosen = True
     return list(results.values())

@@ -9,6 +9,7 @@ from espnet_dropdim.data.corpora.check import Checked, read_and_check
 from espnet_dropdim.data.corpora.locate import check_language, download, find_archives, find_root
 from espnet_dropdim.data.corpora.records import Source
 from espnet_dropdim.data.datadir import write_data_folder
+from espnet_dropdim.data.text import RULES_VERSION
 from espnet_dropdim.experiment import formats
 from espnet_dropdim.recipe.layout import Layout
 from espnet_dropdim.recipe.steps import Step, Steps, is_whole, replacing
@@ -156,6 +157,7 @@ def _build(layout: Layout, path: Path | None, folder: Path) -> None:
         "can_train_asr": all(checked.sets[name][0].transcript is not None for name in ("train", layout.corpus.valid)),
         "archives": archives,
         "watched": watched,
+        "text_rules": RULES_VERSION,
     }
     formats.CORPUS.write(folder / "corpus.json", record)
 

@@ -1,4 +1,4 @@
-"""Stage 3: the features of the training set and of every scored set."""
+"""Stage 3: the features of the training set and of every set that is decoded."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,7 +12,7 @@ from espnet_dropdim.support.files import digest_files
 def features(layout: Layout) -> Iterator[Step]:
     kind = layout.run.data.feats_type
     keys = {}
-    for name in [layout.training_set, *layout.scored_sets]:
+    for name in [layout.training_set, *layout.decoded_sets]:
         tables = [layout.data(name) / table for table in ("wav.scp", "reco2stat", "segments", "utt2speed")]
         keys[name] = (kind, digest_files(path for path in tables if path.exists()))
     unchecked = [layout.data(name) for name, key in keys.items() if not is_whole(layout.features(name), key)]

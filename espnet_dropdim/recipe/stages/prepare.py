@@ -9,6 +9,7 @@ from pathlib import Path
 from espnet_dropdim.data import DIMENSIONS
 from espnet_dropdim.data.datadir import write_perturbed, write_share
 from espnet_dropdim.recipe.layout import SPLITS, Layout
+from espnet_dropdim.recipe.recipes import read_recipe
 from espnet_dropdim.recipe.steps import Step
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.files import digest_files, read_lines, read_table, write_table
@@ -94,10 +95,13 @@ def subwords(layout: Layout) -> Iterator[Step]:
     paths = [path for path in paths if path.exists()]
 
     def build(folder: Path) -> None:
-        from espnet_dropdim.data.subwords import train_bpe
+        from espnet_dropdim.data.subwords import count_characters, train_bpe
 
         lines = [line for path in paths for line in read_table(path).values() if line]
-        log.info("  %d tokens", train_bpe(lines, layout.run.data.nbpe, folder))
+        size, characters = layout.run.data.nbpe, count_characters(lines)
+        if characters > size and size == read_recipe(layout.run.recipe).data.nbpe:  # as Chinese and Korean have
+            size += characters
+        log.info("  %d tokens", train_bpe(lines, size, folder))
 
     yield Step(layout.tokens, digest_files(paths), build)
 

@@ -1,4 +1,7 @@
-"""Stages 12 and 13: decoding and scoring the validation and test sets, each of them whole."""
+"""Stages 12 and 13: decoding and scoring the validation and test sets, each of them whole.
+
+A test set without references is decoded, and not scored.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,7 +9,6 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from espnet_dropdim.data.text import text_rules
 from espnet_dropdim.experiment.folder import Results
 from espnet_dropdim.experiment.identity import content_of_named_files
 from espnet_dropdim.recipe.espnet_configs import inference_config
@@ -14,17 +16,17 @@ from espnet_dropdim.recipe.layout import Layout
 from espnet_dropdim.recipe.model_jobs import job_log
 from espnet_dropdim.recipe.run import Decoding, Run
 from espnet_dropdim.recipe.steps import Step
-from espnet_dropdim.scoring.metrics import score as compute_score
-from espnet_dropdim.scoring.pairs import read_keyed
+from espnet_dropdim.scoring.metrics import METRICS
+from espnet_dropdim.scoring.outputs import ON_READABLE_TEXT, ScoredSet
+from espnet_dropdim.scoring.pairs import read_side_by_side, without_end_symbol
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.files import digest_files, read_json, read_lines, read_table, write_json, write_lines
 from espnet_dropdim.support.progress import log
 
+HYPOTHESES = "1best_recog/text"
 COLUMNS = {
-    "wer": "WER",
-    "bleu": "BLEU",
-    "sacrebleu": "sacreBLEU",
-    "chrf": "chrF",
+    **METRICS,
+    "length_ratio": "length ratio",
     "perplexity": "perplexity",
     "tokens": "tokens",
     "unknown": "unknown",
@@ -45,38 +47,49 @@ def decode(layout: Layout) -> Iterator[Step]:
 
     language_model = [run.workdir / run.inference["lm_file"]] if run.inference.get("lm_file") else []
     models = digest_files([weights, *language_model])
-    for name in layout.scored_sets:
+    for name in layout.decoded_sets:
         key = (run.inference, models, digest_files([layout.input_content(name)]))
         files = content_of_named_files(run.inference, run.workdir)
         yield Step(run.decode_folder / name, (*key, files), partial(build, name), format_1_key=key)
 
 
-def read_decoded(layout: Layout, name: str, decoded: Path) -> tuple[list[str], list[str]]:
-    """References and hypotheses, less the end symbol that ESPnet leaves in at the length cap."""
-    references, hypotheses = read_keyed(layout.references(name), decoded / "1best_recog/text")
-    return references, [line.replace("<sos/eos>", "") for line in hypotheses]
+def read_decoded(layout: Layout, name: str, decoded: Path) -> ScoredSet:
+    """The hypotheses in the folder `decoded`, with the references of the set `name`."""
+    files = [layout.references(name), layout.raw_references(name)]
+    (references, raw), (hypotheses,) = read_side_by_side(files, [decoded / HYPOTHESES], keyed=True)
+    return ScoredSet(layout.output_form, layout.run.task.translates, hypotheses, [references], [raw])
 
 
 def _score_set(layout: Layout, name: str, folder: Path) -> Config:
-    """Also writes the line-aligned files that were scored. No reference has been through the subword model."""
-    run, decoded = layout.run, layout.run.decode_folder / name
-    references, hypotheses = read_decoded(layout, name, decoded)
-    texts = {"ref": references, "hyp": hypotheses}
-    figures = {run.task.metric: compute_score(run.task.metric, references, hypotheses)["score"]}
-    if run.task.translates:
-        lang = run.data.tgt_lang
-        texts["ref.detok"] = list(read_table(layout.data(name) / f"text.raw.{lang}").values())
-        texts["hyp.detok"] = list(map(text_rules(lang).detokenise, hypotheses))
-        for metric in ("sacrebleu", "chrf"):
-            result = compute_score(metric, texts["ref.detok"], texts["hyp.detok"], lowercase=True)
-            figures |= {metric: result["score"], f"{metric}_signature": result["signature"]}
-    for kind, lines in texts.items():
-        write_lines(folder / f"{name}.{kind}", lines)
-    return figures | {"utterances": len(references), "capped": len(read_lines(decoded / "capped"))}
+    """Also writes the line-aligned files that were scored."""
+    decoded = layout.run.decode_folder / name
+    scored = read_decoded(layout, name, decoded)
+    (references,), hypotheses = scored.tokenised
+    write_lines(folder / f"{name}.ref", references)
+    write_lines(folder / f"{name}.hyp", hypotheses)
+    write_lines(folder / f"{name}.ref.detok", scored.raw_references[0])
+    write_lines(folder / f"{name}.hyp.detok", scored.readable_hypotheses)
+    return {**scored.figures(), "utterances": len(hypotheses), "capped": len(read_lines(decoded / "capped"))}
+
+
+def _write_unscored(layout: Layout, name: str, folder: Path) -> None:
+    hypotheses = map(without_end_symbol, read_table(layout.run.decode_folder / name / HYPOTHESES).values())
+    write_lines(folder / f"{name}.hyp.detok", map(layout.output_form.readable, hypotheses))
+
+
+def _unscored_notes(layout: Layout) -> list[str]:
+    notes = []
+    for name in layout.sets[2:]:
+        if name not in layout.decoded_sets:
+            notes.append(f"`{name}` has no {'audio' if layout.run.task.speech else 'source text'} to decode.")
+        elif name not in layout.scored_sets:
+            output = f"{layout.run.decode_folder.name}/score/{name}.hyp.detok"
+            notes.append(f"`{name}` has no references, so it is not scored. Its output is in `{output}`.")
+    return notes
 
 
 def results_table(results: Results) -> str:
-    keys = [key for key in COLUMNS if key in next(iter(results.values()))]
+    keys = [key for key in next(iter(results.values())) if key in COLUMNS]
     rows = [[name, *(figures[key] for key in keys)] for name, figures in results.items()]
     return tabulate(rows, ["set", *(COLUMNS[key] for key in keys)], "github", floatfmt=".2f")
 
@@ -89,8 +102,11 @@ def _notes(layout: Layout, first: Config) -> list[str]:
     return [
         f"Hypotheses are in `{run.decode_folder.name}/` ({settings}).",
         "`capped` counts those that reached the length cap.",
-        "BLEU is multi-bleu on lower-cased, tokenised text." if run.task.translates else "WER is on lower-cased words.",
-        *(f"{COLUMNS[key]}: `{first[f'{key}_signature']}`" for key in ("sacrebleu", "chrf") if key in first),
+        "BLEU is multi-bleu on lower-cased, tokenised text. The length ratio is the output's over the references'."
+        if run.task.translates
+        else "WER and CER are on lower-cased words, without punctuation around them.",
+        *(f"{COLUMNS[key]}: `{first[f'{key}_signature']}`" for key in ON_READABLE_TEXT if key in first),
+        *_unscored_notes(layout),
     ]
 
 
@@ -109,8 +125,13 @@ def score(layout: Layout) -> Iterator[Step]:
     def build(folder: Path) -> None:
         results = {name: _score_set(layout, name, folder) for name in layout.scored_sets}
         write_json(folder / "figures.json", results)
+        for name in layout.decoded_sets:
+            if name not in results:
+                _write_unscored(layout, name, folder)
+        for note in _unscored_notes(layout):
+            log.info("  %s", note)
 
-    inputs = [run.decode_folder / name / "1best_recog/text" for name in layout.scored_sets]
+    inputs = [run.decode_folder / name / HYPOTHESES for name in layout.decoded_sets]
     inputs += [path for name in layout.scored_sets for path in sorted(layout.data(name).glob("text.*"))]
     yield Step(run.decode_folder / "score", digest_files(inputs), build)
 

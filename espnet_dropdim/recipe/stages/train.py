@@ -67,6 +67,15 @@ def _refuse(run: Run, changes: list[str]) -> None:
     refuse_changes(run.experiment.folder, changes, f"start another experiment with --{run.task.name}_tag")
 
 
+def _check_cases(run: Run, record: ExperimentRecord) -> None:
+    if cases := record.other_cases(run.data):
+        flags = " ".join(f"--{name} {case}" for name, case in cases.items())
+        raise UserError(
+            f"{run.experiment.folder} was trained on another form of the text. Give `{flags}` to go on with it, "
+            f"or start another experiment with --{run.task.name}_tag or --workdir"
+        )
+
+
 def _changes_that_are_asked_for(layout: Layout, record: ExperimentRecord) -> list[str]:
     """A run that only decodes need not repeat how its model was trained, but what it does say must be true."""
     run = layout.run
@@ -87,6 +96,7 @@ def check_trained(layout: Layout) -> None:
         raise UserError(
             f"{run.experiment.folder} has no finished training; run from --stage 11, or check --method and --seed"
         )
+    _check_cases(run, record)
     _refuse(run, _changes_that_are_asked_for(layout, record))
 
 
@@ -96,6 +106,7 @@ def is_trained(layout: Layout, skipped: bool) -> bool:
         record = experiment.record()
         if not (record and record.finished and experiment.is_whole()):
             return False
+        _check_cases(layout.run, record)
         if skipped:
             return not _changes_that_are_asked_for(layout, record)
         return not _identity(layout).changes_from(record.identity)
@@ -103,14 +114,18 @@ def is_trained(layout: Layout, skipped: bool) -> bool:
         return False
 
 
-def _new_record(run: Run, identity: Identity) -> ExperimentRecord:
+def _new_record(layout: Layout) -> ExperimentRecord:
+    run = layout.run
     return ExperimentRecord(
         recipe=run.recipe,
         method=run.method,
         src_lang=run.data.src_lang,
         tgt_lang=run.data.tgt_lang,
+        src_case=run.data.src_case,
+        tgt_case=run.data.tgt_case,
+        text_rules=layout.text_rules,
         feats_type=run.data.feats_type if run.task.speech else None,
-        identity=identity,
+        identity=_identity(layout),
         inference=run.own_inference,
         finished=False,
     )
@@ -151,6 +166,7 @@ def _check_that_it_can_go_on(run: Run, identity: Identity) -> bool:
         return False
     if not (record.finished or experiment.checkpoint.exists()):
         return False
+    _check_cases(run, record)
     _refuse(run, identity.changes_from(record.identity, ignored=STOPPING))
     if not experiment.checkpoint.exists():
         raise UserError(f"{experiment.folder} is finished and has no checkpoint.pth to go on from; use another tag")
@@ -164,7 +180,7 @@ def train(layout: Layout, title: str, wait: bool) -> None:
         if is_trained(layout, skipped=False):
             log.info("%s: %s is up to date", title, run.exp)
             return
-        record = _new_record(run, _identity(layout))
+        record = _new_record(layout)
         begun = _check_that_it_can_go_on(run, record.identity)
         log.info("%s: %s", title, run.exp)
         if not begun:

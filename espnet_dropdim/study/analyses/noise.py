@@ -12,7 +12,7 @@ from espnet_dropdim.recipe.espnet_configs import inference_config
 from espnet_dropdim.recipe.layout import Layout
 from espnet_dropdim.recipe.run import Measurement
 from espnet_dropdim.recipe.stages.score import read_decoded
-from espnet_dropdim.scoring.significance import from_sums, sentence_statistics
+from espnet_dropdim.scoring.significance import from_sums
 from espnet_dropdim.study.analyses.base import Analysis, Parts, place_of
 from espnet_dropdim.study.report.figures import SPREAD
 from espnet_dropdim.study.report.plots import Plot, heading, look, over_seeds, panels, shared_legend
@@ -34,7 +34,7 @@ def _measure(layout: Layout, folder: Path, kind: str, rate: float) -> Config:
     config = inference_config(layout, inputs, folder, run.experiment.weights)
     config |= {"ngpu": min(config["ngpu"], 1), "batch_size": max(1, min(len(read_table(inputs)) // DRAWS, 32))}
     decode(run.task.name, [], config, partial(switch_on, {"type": kind, "rate": rate}, run.seed))
-    return {"statistics": sentence_statistics(run.task.metric, *read_decoded(layout, layout.reported_set, folder))}
+    return {"statistics": read_decoded(layout, layout.reported_set, folder).statistics(run.metric)}
 
 
 @dataclass(frozen=True)
