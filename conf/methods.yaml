@@ -47,6 +47,10 @@ ordinary_dropout:
   all: {noise: {dropout_rate: 0.1, positional_dropout_rate: 0.1}}
   mt: {frontend_conf: {positional_dropout_rate: 0.1}}
 
+# R-Drop (Liang et al. 2021): each batch passes twice, and the two outputs are pulled together with this weight.
+rdrop:
+  all: {consistency: 1.5}
+
 # O'Neill and Bollegala's variants.
 
 standard:

@@ -12,7 +12,8 @@ from espnet_dropdim.espnet.arguments import parse_args
 from espnet_dropdim.nets import linear
 from espnet_dropdim.nets.int8 import Int8Linear
 from espnet_dropdim.nets.transformer.decoder import DropDimTransformerDecoder
-from espnet_dropdim.nets.transformer.packing import Packing
+from espnet_dropdim.nets.transformer.packing import Packing, real_positions
+from espnet_dropdim.nets.transformer.sites import draw_noises
 from espnet_dropdim.plugin import ESPNET_TASKS
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.training.command import TRAINING_TASKS, train
@@ -34,6 +35,7 @@ def model_conf(*settings):
 
 
 def build(task, flags, *words, tasks=TRAINING_TASKS):
+    torch.manual_seed(0)
     words = ["--encoder", "transformer", "--decoder", "transformer", *model_conf("lsm_weight=0.1"), *words]
     words += [] if task == "mt" else ["--encoder_conf", "input_layer=linear"]
     args = parse_args(TRAINING_TASKS[task].get_parser(), flags(task, "exp", *words))
@@ -97,13 +99,14 @@ def test_epochs_can_be_ranked_by_an_error_rate(task, key, mode, flags, tmp_path)
     assert key in history()[1]["valid"] and (tmp_path / f"exp/valid.{key}.ave.pth").exists()
 
 
-def test_packed_rows_get_their_samples_mask():
-    mask = torch.arange(6) < torch.tensor([6, 2, 4]).view(3, 1, 1)
-    packing, x, noise = Packing.real_rows(mask), torch.randn(3, 6, 16), DropDimRandom(0.4)
+@pytest.mark.parametrize("noise", [DropDimRandom(0.4), torch.nn.Dropout1d(0.4)], ids=["ours", "a plain module"])
+def test_packed_rows_get_the_noise_of_the_padded_batch(noise):
+    real, x = real_positions(torch.tensor([6, 2, 4]), 6), torch.randn(3, 6, 16)
+    packing = Packing.exact(real, x.device)
     torch.manual_seed(0)
-    packed = packing.add_noise(noise, packing.pack(x))
+    packed = draw_noises([noise], x, packing)[0](packing.pack(x))
     torch.manual_seed(0)
-    torch.testing.assert_close(packing.pad(packed), noise(x) * mask.mT)
+    torch.testing.assert_close(packing.pad(packed), noise(x) * real.unsqueeze(2))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -118,7 +121,7 @@ def test_the_feed_forward_block_drops_and_scales_as_dropout_does(dtype):
     y.sum().backward()
     dropped = y == 7
     assert dropped.float().mean().item() == pytest.approx(0.25, abs=0.01)
-    torch.testing.assert_close(y, 7 + 4.0 * ~dropped)
+    torch.testing.assert_close(y.float(), 7 + 4.0 * ~dropped)
     torch.testing.assert_close(x.grad, ~dropped / 0.75, rtol=1e-2, atol=0)
 
 

@@ -38,11 +38,11 @@ def test_concrete_is_equation_5_and_its_rate_has_the_right_gradient():
     noise, x = Concrete(0.3).double(), torch.randn(4, 2, 50, dtype=torch.float64)
     noise.readers = [weight := 30 * torch.randn(7, 50, dtype=torch.float64)]
     torch.manual_seed(0)
-    u = torch.rand(4, 1, 50)
+    u = torch.rand(4, 1, 50, dtype=torch.float64)
 
     def by_hand(logit):
         p = 1 / (1 + math.exp(-logit))
-        z = torch.sigmoid((math.log((p + 1e-6) / (1 - p + 1e-6)) + ((u + 1e-6) / (1 - u + 1e-6)).log().double()) / 0.1)
+        z = torch.sigmoid((math.log((p + 1e-6) / (1 - p + 1e-6)) + ((u + 1e-6) / (1 - u + 1e-6)).log()) / 0.1)
         gal = 0.01**2 / 2 * weight.square().sum() / (1 - p) + 50 * (p * math.log(p) + (1 - p) * math.log(1 - p))
         return ((x * (1 - z) / (1 - p)).sum() + 0.1 * gal / 50).item()
 

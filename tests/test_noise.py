@@ -71,19 +71,18 @@ def test_bernoulli_is_ordinary_dropout(rate):
 
 @pytest.mark.parametrize(("mode", "window"), [("column", 1), ("column", 3), ("element", 1)])
 def test_dropattention_hides_keys_but_never_all(mode, window):
-    query = torch.zeros(300, 2, 40, 4)
-    dropped = ~DropAttention(0.3, mode, window).on_mask(None, query, query).expand(300, 2, 40, 40)
+    shape = (300, 2, 40, 40)
+    dropped = ~DropAttention(0.3, mode, window).on_mask(torch.tensor(True), shape).expand(shape)
     assert dropped[..., window:].float().mean().item() == pytest.approx(1 - (1 - 0.3 / window) ** window, abs=0.015)
     assert bool((dropped == dropped[:, :, :1]).all()) == (mode == "column")
     causal = torch.ones(40, 40, dtype=torch.bool).tril()
-    visible = DropAttention(0.9, mode, window).on_mask(causal, query, query)
+    visible = DropAttention(0.9, mode, window).on_mask(causal, shape)
     assert visible.any(-1).all() and not (visible & ~causal).any()
 
 
 def test_drophead_drops_whole_heads_and_rescales():
-    out = DropHead(0.5).on_heads(torch.ones(4000, 4, 3, 2))
-    assert (out == out[:, :, :1, :1]).all()
-    torch.testing.assert_close(out.sum(1), torch.full((4000, 3, 2), 4.0))
+    out = DropHead(0.5).head_scales((4000, 4, 3, 2), "cpu")
+    torch.testing.assert_close(out.sum(1), torch.full((4000, 1, 1), 4.0))
     assert (out == 0).float().mean().item() == pytest.approx(0.5 - 0.5**4, abs=0.015)
 
 
@@ -100,7 +99,7 @@ def test_schedule_scales_the_rate(schedule, quarter):
     [
         ({"type": "dropdim_spam", "max_span": 3}, "did you mean 'dropdim_span'.*bernoulli, concrete"),
         ({"type": "drophead"}, "unknown type 'drophead'"),
-        ({"type": "dropdim_span", "rate": 0.1}, "key 'rate'.*max_span, schedule"),
+        ({"type": "dropdim_span", "rate": 0.1}, "key 'rate'.*max_span, passes, schedule"),
         ({"type": "dropdim_random"}, "needs the key 'rate'"),
         ({"type": "dropdim_random", "rate": 1}, r"\[0, 1\)"),
         ({"type": "dropdim_random", "rate": float("nan")}, r"\[0, 1\)"),

@@ -4,20 +4,26 @@ import torch
 from torch import Tensor
 
 from espnet_dropdim.dropout.base import Noise, checked_count, checked_rate
-from espnet_dropdim.dropout.kinds import drop_and_rescale
+from espnet_dropdim.dropout.kinds import rescaled
 from espnet_dropdim.support.errors import check_names
+
+Shape = tuple[int, ...]  # of attention weights: (batch, …, heads, queries, keys)
 
 
 class AttentionNoise(Noise):
     """Acts on which keys a query sees, or on the heads' outputs. By itself it does neither."""
 
-    def on_mask(self, visible: Tensor | None, query: Tensor, key: Tensor) -> Tensor | None:
-        """`visible` broadcasts to (batch, heads, queries, keys); query and key are (batch, heads, time, size)."""
+    @property
+    def hides_keys(self) -> bool:
+        return False
+
+    def on_mask(self, visible: Tensor, shape: Shape) -> Tensor:
+        """What is left of `visible`, which broadcasts to `shape`."""
         return visible
 
-    def on_heads(self, heads: Tensor) -> Tensor:
-        """`heads` is (batch, heads, queries, size), before the output projection."""
-        return heads
+    def head_scales(self, shape: Shape, device: torch.device) -> Tensor | None:
+        """(batch, …, heads, 1, 1): what each head's output is multiplied by, before the output projection."""
+        return None
 
 
 class DropAttention(AttentionNoise):
@@ -34,14 +40,15 @@ class DropAttention(AttentionNoise):
         self.mode = mode
         self.window = checked_count(window, "window", 1)
 
-    def on_mask(self, visible: Tensor | None, query: Tensor, key: Tensor) -> Tensor | None:
-        rate = self.rate * self.strength
-        if rate == 0:
-            return visible
-        shape = (*query.shape[:2], query.size(2) if self.mode == "element" else 1, key.size(2))
-        starts = torch.rand(shape, device=query.device) < rate / self.window
+    @property
+    def hides_keys(self) -> bool:
+        return self.rate * self.strength > 0
+
+    def on_mask(self, visible: Tensor, shape: Shape) -> Tensor:
+        *heads, queries, keys = shape
+        draws = torch.rand(*heads, queries if self.mode == "element" else 1, keys, device=visible.device)
+        starts = draws < self.rate * self.strength / self.window
         dropped = torch.nn.functional.pad(starts, (self.window - 1, 0)).unfold(-1, self.window, 1).any(-1)
-        visible = torch.ones_like(dropped) if visible is None else visible
         kept = visible & ~dropped
         return torch.where(kept.any(-1, keepdim=True), kept, visible)
 
@@ -53,8 +60,8 @@ class DropHead(AttentionNoise):
         super().__init__(schedule)
         self.rate = checked_rate(rate)
 
-    def on_heads(self, heads: Tensor) -> Tensor:
+    def head_scales(self, shape: Shape, device: torch.device) -> Tensor | None:
         rate = self.rate * self.strength
         if rate == 0:
-            return heads
-        return drop_and_rescale(heads, torch.rand(*heads.shape[:2], 1, 1, device=heads.device) >= rate, dim=1)
+            return None
+        return rescaled(torch.rand(*shape[:-2], 1, 1, device=device).ge_(rate), dim=-3)

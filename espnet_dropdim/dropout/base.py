@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable
 from numbers import Integral, Real
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from espnet_dropdim.support.errors import UserError, check_names
 
@@ -55,6 +56,28 @@ class RateNoise(Noise):
     def __init__(self, rate: float, schedule: str = "constant") -> None:
         super().__init__(schedule)
         self.rate = checked_rate(rate)
+
+
+class PerSampleNoise(Noise):
+    """Multiplies all the time steps of a sample by one mask."""
+
+    per_sample = True
+
+    def draw(self, masks: Tensor) -> Tensor | None:
+        """Masks like `masks` (samples, dim), which it may overwrite. None where the noise is off."""
+        raise NotImplementedError
+
+    def masks(self, samples: int, x: Tensor) -> Tensor | None:
+        """(samples, dim) for vectors like those of x. They are at least float32, so that their scale is exact."""
+        return self.draw(x.new_empty(samples, x.size(-1), dtype=torch.promote_types(x.dtype, torch.float32)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return x
+        if x.dim() != 3:
+            raise ValueError(f"DropDim takes a (batch, time, dim) tensor, not one of shape {tuple(x.shape)}")
+        masks = self.masks(len(x), x)
+        return x if masks is None else (x * masks.unsqueeze(1)).to(x.dtype)
 
 
 def set_progress(model: nn.Module, progress: float) -> None:

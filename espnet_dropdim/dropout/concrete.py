@@ -6,8 +6,7 @@ from numbers import Real
 import torch
 from torch import Tensor, nn
 
-from espnet_dropdim.dropout.base import Noise, checked_rate
-from espnet_dropdim.dropout.kinds import draw_per_sample
+from espnet_dropdim.dropout.base import PerSampleNoise, checked_rate
 from espnet_dropdim.support.errors import UserError
 
 TEMPERATURE, EPSILON = 0.1, 1e-6
@@ -17,10 +16,8 @@ def _log_odds(p: Tensor) -> Tensor:
     return ((p + EPSILON) / (1 - p + EPSILON)).log()
 
 
-class Concrete(Noise):
+class Concrete(PerSampleNoise):
     """`rate` is where the rate starts. `weight` scales the penalty, and `length_scale` its weight term."""
-
-    per_sample = True
 
     def __init__(
         self, rate: float = 0.1, weight: float = 0.1, length_scale: float = 0.01, schedule: str = "constant"
@@ -44,13 +41,11 @@ class Concrete(Noise):
     def rate(self) -> Tensor:
         return self.rate_logit.sigmoid().clamp(EPSILON, 1 - EPSILON)
 
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
-            return x
+    def draw(self, masks: Tensor) -> Tensor:
         self.supplied_progress("a learnt rate")  # the trainer that supplies it also adds the penalty
         rate = self.rate
-        dropped = torch.sigmoid((_log_odds(rate) + _log_odds(draw_per_sample(x))) / TEMPERATURE)  # Equation 5
-        return (x * ((1 - dropped) / (1 - rate))).to(x.dtype)
+        dropped = torch.sigmoid((_log_odds(rate) + _log_odds(masks.uniform_())) / TEMPERATURE)  # Equation 5
+        return (1 - dropped) / (1 - rate)
 
     def penalty(self) -> Tensor:
         """Gal et al.'s, per unit: the weight term pulls the rate down, and the entropy towards one half."""

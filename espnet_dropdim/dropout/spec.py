@@ -9,6 +9,7 @@ from espnet_dropdim.dropout.attention import AttentionNoise, DropAttention, Drop
 from espnet_dropdim.dropout.base import Noise
 from espnet_dropdim.dropout.concrete import Concrete
 from espnet_dropdim.dropout.kinds import Bernoulli, DropDimRandom, DropDimSpan, Gaussian, Variational
+from espnet_dropdim.dropout.second_pass import SecondPass
 from espnet_dropdim.support.errors import UserError, check_names
 
 KINDS: dict[str, type[Noise]] = {
@@ -24,7 +25,7 @@ ATTENTION_KINDS: dict[str, type[AttentionNoise]] = {"dropattention": DropAttenti
 N = TypeVar("N", bound=Noise)
 
 
-def build_noise(spec: Any, kinds: Mapping[str, type[N]], site: str, width: int) -> N:
+def build_noise(spec: Any, kinds: Mapping[str, type[N]], site: str, width: int) -> N | SecondPass:
     """Build one of `kinds` for vectors of size `width`. `site` is the YAML key, for messages."""
     try:
         if not isinstance(spec, Mapping) or "type" not in spec:
@@ -33,7 +34,9 @@ def build_noise(spec: Any, kinds: Mapping[str, type[N]], site: str, width: int) 
         name = options.pop("type")
         check_names([name], kinds, "type")
         parameters = inspect.signature(kinds[name]).parameters
-        check_names(options, parameters, f"{name} key")
+        check_names(options, [*parameters, "passes"], f"{name} key")
+        passes = options.pop("passes", "both")
+        check_names([passes], ["both", "second"], "passes")
         for key, parameter in parameters.items():
             if parameter.default is parameter.empty and key not in options:
                 raise UserError(f"{name} needs the key {key!r}")
@@ -43,7 +46,8 @@ def build_noise(spec: Any, kinds: Mapping[str, type[N]], site: str, width: int) 
                     options[key] = float(options[key])
         noise = kinds[name](**options)
         noise.check_width(width)
-        noise.progress = None
     except UserError as error:
         raise UserError(f"{site}: {error}") from None
-    return noise
+    built = SecondPass(noise) if passes == "second" else noise
+    noise.progress = built.progress = None
+    return built

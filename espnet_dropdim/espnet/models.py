@@ -9,14 +9,19 @@ import torch
 from torch import Tensor, nn
 
 from espnet_dropdim.espnet import versions
+from espnet_dropdim.nets.faster import use_faster_modules
 from espnet_dropdim.nets.loss import SmoothedLoss
+from espnet_dropdim.nets.transformer.encoder import DropDimTransformerEncoder
 
 # isort: split
 from espnet2.asr.ctc import CTC
+from espnet2.asr.encoder.conformer_encoder import ConformerEncoder
+from espnet2.asr.encoder.e_branchformer_encoder import EBranchformerEncoder
 from espnet2.asr.espnet_model import ESPnetASRModel
 from espnet2.mt.espnet_model import ESPnetMTModel
 from espnet2.st.espnet_model import ESPnetSTModel
 
+_FAST_ENCODERS = (DropDimTransformerEncoder, ConformerEncoder, EBranchformerEncoder)
 _EXTRA_ENCODERS = ("preencoder", "postencoder", "hier_encoder", "md_encoder")
 
 
@@ -60,11 +65,21 @@ class EncoderDecoder:
 
     source = "speech"  # the name of the input in a batch
     encoder: Any
+    frontend: Any
 
     def __init__(self, stock: nn.Module) -> None:
         vars(self).update(vars(stock))
         if encoder_ignores_padding(stock):
-            self.encoder.skip_padding()
+            self.encoder.skips_padding = True
+        if isinstance(self.encoder, _FAST_ENCODERS):
+            use_faster_modules(self.encoder)
+
+    @property
+    def takes_host_lengths(self) -> bool:
+        """Whether `encode` is known to work with its lengths on the host, which saves waiting for a GPU."""
+        plain = all(getattr(self, name, None) is None for name in _EXTRA_ENCODERS)
+        front_end = self.frontend is None or type(self.frontend).__name__ in ("DefaultFrontend", "Embedding")
+        return plain and front_end and isinstance(self.encoder, _FAST_ENCODERS)
 
     def branches(self) -> list[Branch]:
         """None of them, where the model has a part whose loss only ESPnet's `forward` computes."""
@@ -83,6 +98,8 @@ class EncoderDecoder:
 class ASRModel(EncoderDecoder, ESPnetASRModel):
     def branches(self) -> list[Branch]:
         if self.use_transducer_decoder or self.use_linear_decoder or self.lang_token_id is not None or self.aux_ctc:
+            return []
+        if self.encoder is None:
             return []
         branches: list[Branch] = []
         if self.ctc_weight:
@@ -104,6 +121,11 @@ class ASRModel(EncoderDecoder, ESPnetASRModel):
 
 class MTModel(EncoderDecoder, ESPnetMTModel):
     source = "src_text"
+
+    def __init__(self, stock: nn.Module) -> None:
+        super().__init__(stock)
+        if self.frontend is not None:
+            use_faster_modules(self.frontend)
 
     def branches(self) -> list[Branch]:
         return [DecoderBranch(1.0, (), "text", self.decoder, self.criterion_mt, self.sos, self.eos)]

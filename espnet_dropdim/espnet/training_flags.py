@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import math
 
 from espnet2.utils.types import str2bool
 
@@ -32,6 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="Draw embeddings with deviation 1/sqrt(dim) instead of ESPnet's 1, so that short runs learn faster",
     )
     group.add_argument("--compile", type=str2bool, default=False, help="Fuse our layers' kernels with torch.compile")
+    group.add_argument(
+        "--consistency",
+        type=float,
+        default=0.0,
+        metavar="WEIGHT",
+        help="Pass each batch twice with different noise, and add WEIGHT times the divergence between the two outputs",
+    )
     group.add_argument("--init_encoder", help="A model file whose encoder, all of it, is this one's start")
     group.add_argument("--dist_timeout", type=int, default=300, help="Seconds that a rank waits for the others")
     parser.set_defaults(num_att_plot=0, use_tensorboard=False)
@@ -53,6 +61,8 @@ def check_options(args: argparse.Namespace) -> None:
     for name in ("max_epoch", "accum_grad", "batch_size", "dist_timeout", "window"):
         if getattr(args, name, 1) < 1:
             problems.add(name, f"must be 1 or more, not {getattr(args, name)}")
+    if not 0 <= args.consistency < math.inf:
+        problems.add("consistency", f"must be a weight, 0 or more, not {args.consistency}")
     if min(args.keep_nbest_models, default=0) < 1:
         problems.add("keep_nbest_models", "must be 1 or more")
     if not 0 <= args.model_conf.get("lsm_weight", 0) < 1:

@@ -17,8 +17,8 @@ from espnet_dropdim.espnet import versions
 from espnet_dropdim.espnet.models import build_model, encoder_ignores_padding
 from espnet_dropdim.experiment.trained import read_model_config
 from espnet_dropdim.experiment.weights import load_strictly
+from espnet_dropdim.nets.faster import use_faster_modules
 from espnet_dropdim.nets.int8 import quantise
-from espnet_dropdim.nets.linear import adopt_linear_layers
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.precision import autocast, choose_precision
 from espnet_dropdim.tasks import Task
@@ -113,7 +113,7 @@ class Model:
                 f"{len(self.tokens)}; train it on the same token list"
             )
         lm = network.lm.to(self.device, next(self.network.parameters()).dtype)
-        adopt_linear_layers(lm)
+        use_faster_modules(lm)
         if self.int8:
             quantise(lm)
         return lm

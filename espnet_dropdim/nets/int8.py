@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from espnet_dropdim.nets.linear import Linear
+from espnet_dropdim.nets.linear import JoinedLinear, Linear
 from espnet_dropdim.support.errors import UserError
 
 _CPU = torch.cpu.get_capabilities()
@@ -40,5 +40,5 @@ def quantise(network: nn.Module) -> None:
         raise UserError("precision int8 needs an x86-64 CPU and --ngpu 0")
     for module in list(network.modules()):
         for name, child in module.named_children():
-            if type(child) in (nn.Linear, Linear):
+            if type(child) in (nn.Linear, Linear, JoinedLinear):
                 setattr(module, name, Int8Linear(child))  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """The linear layer, which is nearly all of a Transformer's arithmetic, on the CPU's best kernels."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -32,24 +33,46 @@ class _OneDnnLinear(torch.autograd.Function):
         )
 
 
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if (
+        USE_ONEDNN
+        and x.is_cpu
+        and x.dtype == torch.float32
+        and x.numel() * len(weight) >= ONEDNN_FROM
+        and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
+    ):
+        return _OneDnnLinear.apply(x, weight, bias)
+    return nn.functional.linear(x, weight, bias)
+
+
 class Linear(nn.Linear):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.copies: list[Tensor] = []  # of the weight and bias in half precision, during a training step
+
     def forward(self, x: Tensor) -> Tensor:
-        if (
-            USE_ONEDNN
-            and x.is_cpu
-            and x.dtype == torch.float32
-            and x.numel() * self.out_features >= ONEDNN_FROM
-            and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
-        ):
-            return _OneDnnLinear.apply(x, self.weight, self.bias)
-        return nn.functional.linear(x, self.weight, self.bias)
+        return linear(x, *(self.copies or (self.weight, self.bias)))
 
 
-def adopt_linear_layers(network: nn.Module) -> None:
-    """Replace each of torch's linear layers with ours, on the same parameters."""
-    for parent in list(network.modules()):
-        for name, stock in parent.named_children():
-            if type(stock) is nn.Linear:
-                ours = Linear(stock.in_features, stock.out_features, device="meta")  # which draws no random number
-                ours.weight, ours.bias = stock.weight, stock.bias
-                parent.add_module(name, ours)
+class JoinedLinear(nn.Module):
+    """Linear layers that read the same input, as one product with their outputs side by side.
+
+    The parameters stay with those layers, and so keep their names in a checkpoint.
+    """
+
+    def __init__(self, parts: Sequence[nn.Linear]) -> None:
+        super().__init__()
+        self.parts = tuple(parts)
+        self.in_features, self.out_features = parts[0].in_features, sum(part.out_features for part in parts)
+        self.copies: list[Tensor] = []
+
+    @property
+    def weight(self) -> Tensor:
+        return torch.cat([part.weight for part in self.parts])
+
+    @property
+    def bias(self) -> Tensor:
+        return torch.cat([part.bias for part in self.parts])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, *(self.copies or (self.weight, self.bias)))

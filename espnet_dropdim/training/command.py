@@ -29,6 +29,7 @@ from espnet_dropdim.support.files import locked
 from espnet_dropdim.tasks import NOISE_KEYS, can_host
 from espnet_dropdim.training.data import adapt_loader
 from espnet_dropdim.training.initial_weights import check_vocabularies
+from espnet_dropdim.training.objective import build_objective
 from espnet_dropdim.training.ranks import ALONE, Place, current_place, joined, start_ranks
 from espnet_dropdim.training.streams import StreamFactory
 from espnet_dropdim.training.trainer import Trainer, derive_seed
@@ -146,7 +147,9 @@ def check_config(task: str, config: Mapping[str, Any]) -> None:
     args = parse_args(espnet_task.get_parser(), [], config)
     check_options(args)
     args.token_list, args.src_token_list, args.normalize = tokens, tokens, None
-    espnet_task.build_optimizers(args, espnet_task.build_model(args))
+    model = espnet_task.build_model(args)
+    build_objective(model, consistency=args.consistency)
+    espnet_task.build_optimizers(args, model)
 
 
 def _train_as(task: str, args: argparse.Namespace, place: Place) -> None:

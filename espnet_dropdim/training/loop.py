@@ -3,9 +3,10 @@
 import argparse
 import itertools
 import logging
+import math
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.precision import autocast, choose_precision
 from espnet_dropdim.support.progress import log_is_on_terminal, progress_bar
 from espnet_dropdim.training.data import Filler
-from espnet_dropdim.training.meter import Meter
+from espnet_dropdim.training.meter import Meter, Readings
 from espnet_dropdim.training.objective import Outcome, build_objective
 from espnet_dropdim.training.ranks import current_place, summed
 
@@ -39,6 +40,16 @@ def _is_filler(batch: Batch) -> bool:
     return any(isinstance(key, Filler) for key in batch[0][:1])
 
 
+@dataclass
+class Tally:
+    """Of an epoch so far."""
+
+    meter: Meter = field(default_factory=Meter)
+    batches: int = 0
+    updates: int = 0
+    skipped: int = 0  # updates whose gradient was not finite
+
+
 class Loop:
     def __init__(self, model: Any, optimizer: torch.optim.Optimizer, scheduler: Any, args: argparse.Namespace) -> None:
         self.model, self.optimizer, self.scheduler, self.args = model, optimizer, scheduler, args
@@ -51,14 +62,14 @@ class Loop:
             for module in model.modules():
                 if isinstance(module, EncoderLayer | DecoderLayer):  # layers of one kind share their compiled code
                     module.compile(dynamic=True)
-        self.objective = build_objective(model, bool(args.model_conf.get("length_normalized_loss")))
+        per_token = bool(args.model_conf.get("length_normalized_loss"))
+        self.objective = build_objective(model, per_token, args.consistency)
         self.shared: Any = self.objective
         if self.place.world > 1:
             self.shared = DistributedDataParallel(self.objective, find_unused_parameters=args.unused_parameters)
 
     def _forward(self, objective: nn.Module, batch: Batch) -> Outcome:
         ids, values = batch
-        values = {k: v.to(self.device, non_blocking=True) if isinstance(v, Tensor) else v for k, v in values.items()}
         with autocast(self.device, self.dtype):
             outcome = objective(values | {"utt_id": ids})
         return replace(outcome, weight=0) if _is_filler(batch) else outcome
@@ -71,11 +82,29 @@ class Loop:
         """What to multiply each loss by, so that the ranks' mean gradient is the whole batch's."""
         if self.place.world == 1:
             return [1.0] * len(group)
-        terms = torch.tensor([float(self._terms(batch)) for batch in group], device=self.device)
+        terms = torch.tensor([float(self._terms(batch)) for batch in group]).to(self.device, non_blocking=True)
         return list(self.place.world * terms / summed(terms.clone()))
 
-    def _update(self, group: list[Batch], meter: Meter) -> bool:
-        """One optimiser step. Where the gradient is not finite, nothing changes and the result is False."""
+    def _step(self) -> Tensor:
+        """Clip the gradient and update the weights, unless it is not finite. Gives its norm."""
+        optimizer, clip = self.optimizer, self.args.grad_clip
+        self.scaler.unscale_(optimizer)
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, self.args.grad_clip_type, foreach=True)
+        if all(group.get("fused") for group in optimizer.param_groups):
+            # A fused optimiser divides by a scale and skips an update on the device, as it does for GradScaler.
+            optimizer.grad_scale = ((norm.float() + 1e-6) / clip).clamp(min=1)  # type: ignore[attr-defined]
+            optimizer.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
+            optimizer.step()
+        elif norm.isfinite():
+            nn.utils.clip_grads_with_norm_(self.parameters, clip, norm, foreach=True)
+            optimizer.step()
+        self.scaler.update()
+        optimizer.zero_grad()
+        return norm
+
+    def _launch_update(self, group: list[Batch]) -> Readings:
+        """One optimiser step, without waiting for the device. `_finish_update` must follow before the next."""
         results = []
         for batch, share in zip(group, self._shares(group), strict=True):
             with self.shared.no_sync() if self.place.world > 1 and batch is not group[-1] else nullcontext():
@@ -83,46 +112,59 @@ class Loop:
                 loss = sum((noise.penalty() for noise in self.learnt.values()), outcome.loss * share)
                 self.scaler.scale(loss / len(group)).backward()
             results.append((outcome.stats, outcome.weight))
-        self.scaler.unscale_(self.optimizer)
-        norm = torch.nn.utils.clip_grad_norm_(
-            self.parameters, self.args.grad_clip, self.args.grad_clip_type, foreach=True
-        )
-        finite = bool(norm.isfinite())
-        if finite:
-            self.scaler.step(self.optimizer)
-            if isinstance(self.scheduler, AbsBatchStepScheduler):
-                self.scheduler.step()
-            for stats, weight in results:
-                meter.add({**stats, "grad_norm": norm}, weight)
-        self.scaler.update()
-        self.optimizer.zero_grad()
-        return finite
+        norm = self._step()
+        return Readings([(stats | {"grad_norm": norm}, weight) for stats, weight in results])
+
+    def _finish_update(self, readings: Readings, tally: Tally) -> None:
+        """An update whose gradient was not finite has changed nothing, and counts for nothing."""
+        batches = readings.fetch()
+        tally.batches += len(batches)
+        if not math.isfinite(batches[0][0]["grad_norm"]):
+            tally.skipped += 1
+            return
+        tally.updates += 1
+        if isinstance(self.scheduler, AbsBatchStepScheduler):
+            self.scheduler.step()
+        for stats, weight in batches:
+            tally.meter.add(stats, weight)
+
+    def _updates(self, batches: Iterable[Batch], tally: Tally) -> Iterator[int]:
+        """Gives the number of batches in each update, once it is finished. The next are fetched while a GPU works."""
+        groups = _groups(batches, self.args.accum_grad)
+        group = next(groups, None)
+        while group:
+            readings, size = self._launch_update(group), len(group)
+            group = next(groups, None)
+            self._finish_update(readings, tally)
+            yield size
+
+    def _summary(self, meter: Meter) -> dict[str, float]:
+        return self.objective.summarise(meter.means(lambda totals: summed(totals.to(self.device))))
 
     def train(self, batches: Iterable[Batch], title: str) -> dict[str, float]:
         """Shows a bar on a terminal; a log gets plain lines."""
         self.model.train()
         total = len(batches) if isinstance(batches, Sized) else None
         interval = self.args.log_interval or max((total or 2000) // 20, 10)
-        meter, seen, updates, skipped = Meter(), 0, 0, 0
+        tally = Tally()
         with progress_bar(title, total, "batch", plain_lines=False) as bar:
-            for group in _groups(batches, self.args.accum_grad):
-                updated = self._update(group, meter)
-                updates, skipped, seen = updates + updated, skipped + (not updated), seen + len(group)
-                bar.update(len(group))
-                if updates and seen % interval < len(group):
-                    loss = meter.means()["loss"]
+            for size in self._updates(batches, tally):
+                bar.update(size)
+                if tally.updates and tally.batches % interval < size:
+                    loss = tally.meter.means()["loss"]
                     bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
                     if bar.disable or not log_is_on_terminal():
-                        log.info("%s, batch %d/%s: loss %.3f", title, seen, total or "?", loss)
+                        log.info("%s, batch %d/%s: loss %.3f", title, tally.batches, total or "?", loss)
         # Loss scaling starts high and skips its first few updates, which may be all of a tiny epoch.
-        if not updates and not (skipped and self.scaler.get_scale() > 1):
+        if not tally.updates and not (tally.skipped and self.scaler.get_scale() > 1):
             raise UserError(
-                f"training failed: {title} made no update, since none of its {skipped} gradients was finite. "
+                f"training failed: {title} made no update, since none of its {tally.skipped} gradients was finite. "
                 "Check the data for NaN, lower the learning rate, or try --precision float32"
             )
-        stats = self.objective.summarise(meter.means(summed)) if updates else {}
+        stats = self._summary(tally.meter) if tally.updates else {}
         stats |= {f"rate_{name}": noise.rate.item() for name, noise in self.learnt.items()}
-        return stats | {"optim0_lr0": self.optimizer.param_groups[0]["lr"]} | ({"skipped": skipped} if skipped else {})
+        stats["optim0_lr0"] = self.optimizer.param_groups[0]["lr"]
+        return stats | ({"skipped": tally.skipped} if tally.skipped else {})
 
     @torch.no_grad()
     def validate(self, batches: Iterable[Batch]) -> dict[str, float]:
@@ -130,5 +172,5 @@ class Loop:
         meter = Meter()
         for batch in batches:
             outcome = self._forward(self.objective, batch)
-            meter.add(outcome.stats, outcome.weight)
-        return self.objective.summarise(meter.means(summed))
+            meter.add(*Readings([(outcome.stats, outcome.weight)]).fetch()[0])
+        return self._summary(meter)

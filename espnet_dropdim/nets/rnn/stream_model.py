@@ -8,7 +8,7 @@ from espnet2.lm.espnet_model import ESPnetLanguageModel
 from espnet2.schedulers.abs_scheduler import AbsValEpochStepScheduler
 from torch import Tensor
 
-from espnet_dropdim.nets.loss import cross_entropy
+from espnet_dropdim.nets.loss import Prediction
 
 NO_TARGET = -1
 
@@ -16,7 +16,7 @@ NO_TARGET = -1
 def token_losses(logits: Tensor, targets: Tensor) -> Tensor:
     """In nats, in the shape of `targets`, and 0 where there is no target."""
     real = targets != NO_TARGET
-    return cross_entropy(logits.flatten(0, -2), (targets * real).flatten()).view(targets.shape) * real
+    return Prediction(logits.flatten(0, -2)).cross_entropy((targets * real).flatten()).view(targets.shape) * real
 
 
 class StreamModel(ESPnetLanguageModel):

@@ -1,15 +1,55 @@
-"""Multi-head attention with ESPnet's parameters, the fused kernel, and keys and values that can be kept."""
+"""Multi-head attention with ESPnet's parameters, the fused kernel, and masks that are built once for all layers."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from espnet_dropdim.dropout import AttentionNoise
-from espnet_dropdim.nets.transformer.packing import PADDED, Packing
+from espnet_dropdim.dropout.elementwise import dropout
+from espnet_dropdim.nets.linear import JoinedLinear
+from espnet_dropdim.nets.transformer.packing import Packing
 
 KeysValues = tuple[Tensor, Tensor]  # each (batch, heads, time, size)
+
+ALIGNMENT = 8  # a GPU's kernel copies a bias whose rows are not a multiple of this apart
+VECTOR = 32  # a CPU's softmax is several times slower on shorter rows
+
+
+class AttentionMask(NamedTuple):
+    """What the queries see in one call."""
+
+    bias: Tensor | None = None  # broadcasts to (batch, heads, queries, keys): 0 or −∞, or true where a key is visible
+    causal: bool = False  # in place of a bias
+    head_scales: Tensor | None = None  # (batch, heads, 1, 1)
+
+
+def _as_bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    *rest, keys = visible.shape
+    bias = torch.full((*rest, keys + -keys % ALIGNMENT), -torch.inf, dtype=dtype, device=visible.device)
+    return bias[..., :keys].masked_fill_(visible, 0)
+
+
+def _bias_dtype(x: Tensor) -> torch.dtype:
+    """That of the fused kernel's queries, for a layer whose input is x."""
+    if x.is_cpu:
+        return torch.float32 if x.dtype == torch.bfloat16 else x.dtype
+    return torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else x.dtype
+
+
+def _earlier_keys(time: int) -> Tensor:
+    return torch.ones(1, time, time, dtype=torch.bool).tril()
+
+
+def split_heads(x: Tensor, parts: int, heads: int, packing: Packing) -> Sequence[Tensor]:
+    """From projections side by side, (…, parts × dim), to each one as (batch, heads, time, size)."""
+    if x.is_cpu and x.dtype == torch.bfloat16 and not x.requires_grad:  # see `Attention.forward`
+        x = x.float()
+    if parts == 1:
+        return [packing.pad(x).unflatten(-1, (heads, -1)).transpose(1, 2)]
+    return [part.transpose(1, 2) for part in packing.pad(x).unflatten(-1, (parts, heads, -1)).unbind(2)]
 
 
 class Attention(nn.Module):
@@ -24,26 +64,66 @@ class Attention(nn.Module):
         self.dropout_rate: float = stock.dropout_rate
         self.noise = noise
 
-    def _split(self, x: Tensor, packing: Packing) -> Tensor:
-        if x.is_cpu and x.dtype == torch.bfloat16:  # a head's products are too small for the CPU's bfloat16 kernels
-            x = x.float()
-        return packing.pad(x).unflatten(-1, (self.heads, -1)).transpose(1, 2)
+    def masks(
+        self, visible: Tensor | None, x: Tensor, queries: Packing, keys: int, calls: int = 1, causal: bool = False
+    ) -> list[AttentionMask]:
+        """For so many calls, each with its own noise, in layers whose input is like x.
 
-    def keys_values(self, x: Tensor, packing: Packing = PADDED) -> KeysValues:
+        `visible` is (batch or 1, queries or 1, keys). Without it all keys are visible, or if `causal` the earlier ones.
+        """
+        dtype = _bias_dtype(x)
+        shape = (queries.batch, calls, self.heads, queries.time, keys)
+        scales = self.noise.head_scales(shape, x.device)
+        if self.noise.hides_keys and visible is None:
+            visible, causal = _earlier_keys(keys) if causal else torch.ones(1, 1, keys, dtype=torch.bool), False
+        if visible is not None:
+            visible = visible.to(x.device, torch.bool, non_blocking=True)[:, None, None]
+            visible = self.noise.on_mask(visible, shape) if self.noise.hides_keys else visible
+        biases = [None] * calls if visible is None else _as_bias(visible, dtype).expand(-1, calls, -1, -1, -1).unbind(1)
+        each_scale = [None] * calls if scales is None else scales.to(dtype).unbind(1)
+        return [AttentionMask(bias, causal, scale) for bias, scale in zip(biases, each_scale, strict=True)]
+
+    def query(self, x: Tensor, packing: Packing) -> Tensor:
+        return self.q_norm(split_heads(self.linear_q(x), 1, self.heads, packing)[0])
+
+    def keys_values(self, x: Tensor) -> KeysValues:
         """Project (batch, time, dim)."""
-        return self.k_norm(self._split(self.linear_k(x), packing)), self._split(self.linear_v(x), packing)
+        (key,) = split_heads(self.linear_k(x), 1, self.heads, Packing.padded(x))
+        (value,) = split_heads(self.linear_v(x), 1, self.heads, Packing.padded(x))
+        return self.k_norm(key), value
 
-    def weights(self, x: Tensor, keys_values: KeysValues, mask: Tensor | None, packing: Packing = PADDED) -> Tensor:
+    def weights(self, query: Tensor, keys_values: KeysValues, mask: AttentionMask, packing: Packing) -> Tensor:
         """What `forward` weighs the values by, (batch, heads, queries, keys). The fused kernel never forms them."""
-        query = self.q_norm(self._split(self.linear_q(x), packing))
-        scores = query @ keys_values[0].mT / query.size(-1) ** 0.5
-        return (scores if mask is None else scores.masked_fill(~mask.unsqueeze(1), -torch.inf)).softmax(-1)
+        key = keys_values[0]
+        bias = _as_bias(_earlier_keys(key.size(2)).to(key.device), key.dtype) if mask.causal else mask.bias
+        scores = query * query.size(-1) ** -0.5 @ key.contiguous().mT
+        scores = scores if bias is None else scores + bias.to(scores.dtype)
+        if (keys := key.size(2)) >= VECTOR:
+            return scores.softmax(-1)
+        return nn.functional.pad(scores, (0, VECTOR - keys), value=-torch.inf).softmax(-1)[..., :keys]
 
-    def forward(self, x: Tensor, keys_values: KeysValues, mask: Tensor | None, packing: Packing = PADDED) -> Tensor:
-        """Attend from x (batch, queries, dim). `mask` (batch, 1 or queries, keys) is true where a key is visible."""
-        query, (key, value) = self.q_norm(self._split(self.linear_q(x), packing)), keys_values
-        visible = self.noise.on_mask(None if mask is None else mask.unsqueeze(1).bool(), query, key)
-        dropout = self.dropout_rate if self.training else 0.0
-        with torch.autocast("cpu", enabled=False) if x.is_cpu else nullcontext():
-            heads = nn.functional.scaled_dot_product_attention(query, key, value, visible, dropout)
-        return self.linear_out(packing.pack(self.noise.on_heads(heads).transpose(1, 2).flatten(2)))
+    def forward(self, query: Tensor, keys_values: KeysValues, mask: AttentionMask, packing: Packing) -> Tensor:
+        """Attend from `query` (batch, heads, queries, size). The result is packed by `packing`.
+
+        A CPU's fused kernel is slow in bfloat16. Training uses plain products there, and decoding float32.
+        """
+        rate = self.dropout_rate if self.training else 0.0
+        if query.is_cpu and keys_values[1].dtype == torch.bfloat16:
+            heads = dropout(self.weights(query, keys_values, mask, packing), rate) @ keys_values[1]
+        else:
+            with torch.autocast("cpu", enabled=False) if query.is_cpu else nullcontext():
+                heads = nn.functional.scaled_dot_product_attention(query, *keys_values, mask.bias, rate, mask.causal)
+        if mask.head_scales is not None:
+            heads = heads * mask.head_scales
+        return self.linear_out(packing.pack(heads.transpose(1, 2).flatten(2)))
+
+
+class SelfAttention(Attention):
+    def __init__(self, stock: Any, noise: AttentionNoise) -> None:
+        super().__init__(stock, noise)
+        self.linear_qkv = JoinedLinear([self.linear_q, self.linear_k, self.linear_v])
+
+    def project(self, x: Tensor, packing: Packing) -> tuple[Tensor, KeysValues]:
+        """The queries, keys and values, in one product."""
+        query, key, value = split_heads(self.linear_qkv(x), 3, self.heads, packing)
+        return self.q_norm(query), (self.k_norm(key), value)

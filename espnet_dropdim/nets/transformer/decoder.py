@@ -1,6 +1,5 @@
 """`decoder: dropdim_transformer`."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -8,15 +7,13 @@ from espnet2.asr.decoder.transformer_decoder import TransformerDecoder
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from espnet_dropdim.nets.linear import adopt_linear_layers
+from espnet_dropdim.nets.faster import use_faster_modules
+from espnet_dropdim.nets.linear import JoinedLinear
+from espnet_dropdim.nets.transformer.attention import KeysValues, split_heads
 from espnet_dropdim.nets.transformer.cache import Cache
 from espnet_dropdim.nets.transformer.checks import stock_options
-from espnet_dropdim.nets.transformer.layers import DecoderLayer
-from espnet_dropdim.nets.transformer.packing import Packing
-
-
-def _real_rows(x: Tensor, lengths: Tensor) -> Packing:
-    return Packing.real_rows(torch.arange(x.size(1), device=x.device) < lengths.view(-1, 1, 1))
+from espnet_dropdim.nets.transformer.layers import Context, DecoderLayer, draw_sites, take_over_layers
+from espnet_dropdim.nets.transformer.packing import Packing, real_positions
 
 
 class DropDimTransformerDecoder(TransformerDecoder):
@@ -25,30 +22,44 @@ class DropDimTransformerDecoder(TransformerDecoder):
     def __init__(self, vocab_size: int, encoder_output_size: int, **options: Any) -> None:
         stock = stock_options(TransformerDecoder, options, "decoder_conf", encoder_output_size)
         super().__init__(vocab_size, encoder_output_size, **stock)
-        for index, layer in enumerate(self.decoders):
-            self.decoders[index] = DecoderLayer(layer, options)
-        adopt_linear_layers(self)
+        use_faster_modules(self)
+        take_over_layers(self.decoders, DecoderLayer, options)
+        attentions = [layer.src_attn for layer in self.decoders]
+        self.linear_memory = JoinedLinear([part for each in attentions for part in (each.linear_k, each.linear_v)])
 
     def _logits(self, x: Tensor) -> Tensor:
         return self.output_layer(self.after_norm(x) if self.normalize_before else x)
 
-    def packed_logits(self, memory: Tensor, frames: Tensor, tokens: Tensor, lengths: Tensor) -> tuple[Tensor, Packing]:
-        """What `forward` gives at the real positions, and which those are."""
-        source, target = _real_rows(memory, frames), _real_rows(tokens, lengths)
-        causal = target.mask.new_ones(1, tokens.size(1), tokens.size(1)).tril()
-        x, memory = target.pack(self.embed(tokens)), source.pack(memory)
-        for number, layer in enumerate(self.decoders, 1):
+    def _project_memory(self, memory: Tensor, real: Tensor) -> list[KeysValues]:
+        """Every layer's keys and values, in one product. `real` (batch, time) tells the real frames."""
+        packing, attentions = Packing.if_faster(real, memory.device), [layer.src_attn for layer in self.decoders]
+        parts = split_heads(self.linear_memory(packing.pack(memory)), 2 * len(attentions), attentions[0].heads, packing)
+        return [(each.k_norm(key), value) for each, key, value in zip(attentions, parts[::2], parts[1::2], strict=True)]
+
+    def _contexts(self, x: Tensor, packing: Packing, memory: Tensor, frames: Tensor) -> list[Context]:
+        layers, real = list(self.decoders), real_positions(frames, memory.size(1))
+        visible = None if real.all() else real.unsqueeze(1)
+        masks = layers[0].self_attn.masks(None, x, packing, packing.time, len(layers), causal=True)
+        memory_masks = layers[0].src_attn.masks(visible, x, packing, memory.size(1), len(layers))
+        parts = draw_sites(layers, x, packing), masks, self._project_memory(memory, real), memory_masks
+        return [Context(packing, *own) for own in zip(*parts, strict=True)]
+
+    def real_logits(self, memory: Tensor, frames: Tensor, tokens: Tensor, lengths: Tensor) -> Tensor:
+        """What `forward` gives at the real positions, as (rows, vocabulary). The lengths may be on the host."""
+        real = real_positions(lengths, tokens.size(1))
+        packing = Packing.if_faster(real, memory.device)
+        x = packing.pack(self.embed(tokens))
+        contexts = self._contexts(x, packing, memory, frames)
+        for number, (layer, context) in enumerate(zip(self.decoders, contexts, strict=True), 1):
             recomputed = number in getattr(self, "gradient_checkpoint_layers", ())
-            call: Any = partial(checkpoint, layer, use_reentrant=False) if recomputed else layer
-            x = call(x, causal, memory, source, None, target)[0]
-        return self._logits(x), target
+            x = (checkpoint(layer, x, context, use_reentrant=False) if recomputed else layer(x, context))[0]
+        return self._logits(Packing.exact(real, x.device).pack(x) if packing.index is None else x)
 
     @torch.no_grad()
     def start(self, memory: Tensor, lengths: Tensor) -> Cache:
         """Project the encoder's output (batch, time, dim) once for a whole search."""
-        source = _real_rows(memory, lengths)
-        memory = source.pack(memory)
-        return Cache([layer.src_attn.keys_values(memory, source) for layer in self.decoders], source.mask)
+        real = real_positions(lengths, memory.size(1))
+        return Cache(self._project_memory(memory, real), real.unsqueeze(1).to(memory.device))
 
     @torch.no_grad()
     def step(self, tokens: Tensor, cache: Cache) -> Tensor:

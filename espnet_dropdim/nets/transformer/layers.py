@@ -1,126 +1,167 @@
 """Transformer layers with a noise after each residual sum, or on each sub-block's input.
 
 The sums sit inside `forward` in ESPnet's layers, so these take over a stock layer's weights, under
-the same names, and are called the same way.
+the same names, and can be called the same way.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from espnet_dropdim.dropout import ATTENTION_KINDS, KINDS, AttentionNoise, Bernoulli, build_noise
-from espnet_dropdim.dropout.kinds import draw_dropped
-from espnet_dropdim.nets.transformer.attention import Attention, KeysValues
+from espnet_dropdim.dropout import ATTENTION_KINDS, KINDS, AttentionNoise, Noise, build_noise
+from espnet_dropdim.nets.transformer.attention import Attention, AttentionMask, KeysValues, SelfAttention
 from espnet_dropdim.nets.transformer.cache import Cache
-from espnet_dropdim.nets.transformer.packing import PADDED, Packing
+from espnet_dropdim.nets.transformer.feed_forward import FeedForward
+from espnet_dropdim.nets.transformer.packing import Packing
+from espnet_dropdim.nets.transformer.sites import Sites, Transform, draw_noises
 
 
-class FeedForward(nn.Module):
-    """Takes over a `PositionwiseFeedForward`. Its hidden units are a layer's largest tensor, so it makes only one."""
+class Context(NamedTuple):
+    """All that a layer needs beside its input. An encoder or decoder prepares those of all its layers at once."""
 
-    def __init__(self, stock: Any) -> None:
-        super().__init__()
-        self.w_1, self.w_2 = stock.w_1, stock.w_2
-        self.dropout_rate: float = stock.dropout.p
-
-    def forward(self, x: Tensor) -> Tensor:
-        hidden = self.w_1(x.flatten(0, -2))
-        if not (self.training and self.dropout_rate):
-            return self.w_2(hidden.relu_()).view(x.shape)
-        # A dropped unit is pushed below zero, so the ReLU drops it and its gradient, and no mask is kept.
-        dropped, scale = draw_dropped(hidden, self.dropout_rate)
-        y = self.w_2(hidden.add_(dropped, alpha=torch.finfo(hidden.dtype).min).relu_())
-        return torch.lerp(self.w_2.bias, y.to(self.w_2.bias.dtype), scale).view(x.shape)  # scales all but the bias
+    packing: Packing
+    sites: Sequence[Sites]  # of each sub-block
+    mask: AttentionMask
+    memory: KeysValues | None = None
+    memory_mask: AttentionMask | None = None
 
 
-def _noise_at(site: str, options: Mapping[str, Any], width: int) -> nn.Module:
+def _noise_at(site: str, options: Mapping[str, Any], width: int, previous: nn.Module | None) -> nn.Module:
+    """Layers share a noise that learns nothing, so that its masks can be drawn for all of them at once."""
+    if isinstance(previous, Noise | nn.Identity) and not list(previous.parameters()):
+        return previous
     return nn.Identity() if options.get(site) is None else build_noise(options[site], KINDS, site, width)
 
 
 class _Layer(nn.Module):
-    def __init__(self, stock: Any, options: Mapping[str, Any]) -> None:
+    sub_blocks: int
+    self_attn: SelfAttention
+    dropout: nn.Module
+
+    def __init__(self, stock: Any, options: Mapping[str, Any], previous: "_Layer | None") -> None:
         super().__init__()
         self.normalize_before: bool = stock.normalize_before
-        self.attention_noise = AttentionNoise()
+        self.concat_after: bool = stock.concat_after
+        noise = AttentionNoise()
         if (spec := options.get("in_attention")) is not None:
-            self.attention_noise = build_noise(spec, ATTENTION_KINDS, "in_attention", stock.size)
+            noise = build_noise(spec, ATTENTION_KINDS, "in_attention", stock.size)
+        attentions = {"self_attn": SelfAttention, "src_attn": Attention}
         for name, child in stock.named_children():  # in stock order, so that one seed gives the same weights
-            self.add_module(name, Attention(child, self.attention_noise) if name.endswith("_attn") else child)
-        self.dropout = Bernoulli(stock.dropout.p)
+            self.add_module(name, attentions[name](child, noise) if name in attentions else child)
         if isinstance(stock.feed_forward.w_1, nn.Linear):
             self.feed_forward: nn.Module = FeedForward(stock.feed_forward)
-        else:
-            stock.feed_forward.dropout = self.dropout
-        self.block_input = _noise_at("block_input", options, stock.size)
-        self.after_residual = _noise_at("after_residual", options, stock.size)
+        self.block_input: nn.Module = _noise_at("block_input", options, stock.size, previous and previous.block_input)
+        self.after_residual: nn.Module = _noise_at(
+            "after_residual", options, stock.size, previous and previous.after_residual
+        )
 
-    def residual(
-        self, x: Tensor, packing: Packing, norm: Any, block: Callable[[Tensor], Tensor], concat: Any = None
-    ) -> Tensor:
+    def residual(self, x: Tensor, sites: Sites, norm: Any, block: Transform, concat: Any = None) -> Tensor:
         """One sub-block. `concat` is the linear layer of ESPnet's `concat_after`."""
         x = x.to(norm.weight.dtype)  # under autocast the stream stays float32: DropDim's scales compound on it
-        inputs = packing.add_noise(self.block_input, norm(x) if self.normalize_before else x)
-        outputs = block(inputs).to(x.dtype)
+        inputs = sites.block_input(norm(x) if self.normalize_before else x)
+        outputs = block(inputs)
         sub_block = self.dropout(outputs) if concat is None else concat(torch.cat([inputs, outputs], -1))
-        h = packing.add_noise(self.after_residual, x + sub_block)  # Equation 1
+        h = sites.after_residual(x + sub_block)  # Equation 1
         return h if self.normalize_before else norm(h)
 
 
-class EncoderLayer(_Layer):
-    self_attn: Attention
+def take_over_layers(layers: nn.Sequential, kind: type[_Layer], options: Mapping[str, Any]) -> None:
+    previous = None
+    for index, stock in enumerate(layers):
+        layers[index] = previous = kind(stock, options, previous)
 
-    def forward(self, x: Tensor, mask: Tensor | Packing | None) -> tuple[Tensor, Any]:
-        """x is (batch, time, dim) and mask (batch, 1, time), or they are packed rows and their packing."""
-        packing = Packing.of(mask)
+
+def draw_sites(layers: Sequence[_Layer], x: Tensor, packing: Packing) -> list[list[Sites]]:
+    """The noises at each sub-block of each layer, for one forward pass on x."""
+    each = layers[0].sub_blocks
+    before = draw_noises([layer.block_input for layer in layers for _ in range(each)], x, packing)
+    after = draw_noises([layer.after_residual for layer in layers for _ in range(each)], x, packing)
+    sites = list(map(Sites, before, after))
+    return [sites[start : start + each] for start in range(0, len(sites), each)]
+
+
+class EncoderLayer(_Layer):
+    sub_blocks = 2
+
+    def forward(self, x: Tensor, mask: Context | Tensor | None) -> tuple[Tensor, Context | Tensor | None]:
+        """ESPnet's own encoder passes x (batch, time, dim) and a mask (batch, 1, time); ours passes a context."""
+        context = mask if isinstance(mask, Context) else encoder_contexts([self], x, Packing.padded(x), mask)[0]
+        packing, sites = context.packing, context.sites
 
         def attend(inputs: Tensor) -> Tensor:
-            return self.self_attn(inputs, self.self_attn.keys_values(inputs, packing), packing.mask, packing)
+            return self.self_attn(*self.self_attn.project(inputs, packing), context.mask, packing)
 
-        x = self.residual(x, packing, self.norm1, attend, getattr(self, "concat_linear", None))
-        return self.residual(x, packing, self.norm2, self.feed_forward), mask
+        x = self.residual(x, sites[0], self.norm1, attend, self.concat_linear if self.concat_after else None)
+        return self.residual(x, sites[1], self.norm2, self.feed_forward), mask
+
+
+def encoder_contexts(layers: Sequence[_Layer], x: Tensor, packing: Packing, visible: Tensor | None) -> list[Context]:
+    masks = layers[0].self_attn.masks(visible, x, packing, packing.time, len(layers))
+    return [Context(packing, *own) for own in zip(draw_sites(layers, x, packing), masks, strict=True)]
 
 
 class DecoderLayer(_Layer):
-    self_attn: Attention
+    sub_blocks = 3
     src_attn: Attention
     norm1: nn.Module
 
-    def _sub_blocks(
-        self, x: Tensor, packing: Packing, attend: Callable[[Tensor], Tensor], memory: KeysValues, memory_mask: Any
-    ) -> Tensor:
-        def attend_memory(inputs: Tensor) -> Tensor:
-            return self.src_attn(inputs, memory, memory_mask, packing)
+    def _sub_blocks(self, x: Tensor, context: Context, attend: Transform) -> Tensor:
+        packing, sites = context.packing, context.sites
 
-        x = self.residual(x, packing, self.norm1, attend, getattr(self, "concat_linear1", None))
-        x = self.residual(x, packing, self.norm2, attend_memory, getattr(self, "concat_linear2", None))
-        return self.residual(x, packing, self.norm3, self.feed_forward)
+        def attend_memory(inputs: Tensor) -> Tensor:
+            return self.src_attn(self.src_attn.query(inputs, packing), context.memory, context.memory_mask, packing)
+
+        concat = (self.concat_linear1, self.concat_linear2) if self.concat_after else (None, None)
+        x = self.residual(x, sites[0], self.norm1, attend, concat[0])
+        x = self.residual(x, sites[1], self.norm2, attend_memory, concat[1])
+        return self.residual(x, sites[2], self.norm3, self.feed_forward)
 
     def forward(
         self,
         x: Tensor,
-        mask: Tensor,
-        memory: Tensor,
-        memory_mask: Tensor | Packing | None,
+        mask: Context | Tensor,
+        memory: Any = None,
+        memory_mask: Any = None,
         cache: Tensor | None = None,
-        packing: Packing = PADDED,
-    ) -> tuple[Tensor, Tensor, Tensor, Any]:
-        """x is (batch, time, dim). ESPnet's own search passes `cache`: the outputs for all but the last position."""
-        known, frames = 0 if cache is None else cache.size(1), Packing.of(memory_mask)
+    ) -> tuple[Tensor, Context | Tensor, Any, Any]:
+        """ESPnet's own decoder passes x (batch, time, dim), the memory and their masks; ours passes a context."""
+        if not isinstance(mask, Context):
+            return self._for_espnet(x, mask, memory, memory_mask, cache), mask, memory, memory_mask
+
+        def attend(inputs: Tensor) -> Tensor:
+            return self.self_attn(*self.self_attn.project(inputs, mask.packing), mask.mask, mask.packing)
+
+        return self._sub_blocks(x, mask, attend), mask, None, None
+
+    def _for_espnet(
+        self, x: Tensor, visible: Tensor, memory: Tensor, memory_visible: Tensor | None, cache: Tensor | None
+    ) -> Tensor:
+        """ESPnet's search passes `cache`: the outputs for all but the last position."""
+        known = 0 if cache is None else cache.size(1)
+        new = x[:, known:]
+        packing = Packing.padded(new)
+        (mask,) = self.self_attn.masks(visible[:, known:], x, packing, x.size(1))
+        (memory_mask,) = self.src_attn.masks(memory_visible, x, packing, memory.size(1))
+        (sites,) = draw_sites([self], new, packing)
 
         def attend(inputs: Tensor) -> Tensor:
             whole = inputs if cache is None else self.norm1(x) if self.normalize_before else x
-            return self.self_attn(inputs, self.self_attn.keys_values(whole, packing), mask[:, known:], packing)
+            query = self.self_attn.query(inputs, packing)
+            return self.self_attn(query, self.self_attn.keys_values(whole), mask, packing)
 
-        projected = self.src_attn.keys_values(memory, frames)
-        y = self._sub_blocks(x[:, known:] if known else x, packing, attend, projected, frames.mask)
-        return y if cache is None else torch.cat([cache, y], 1), mask, memory, memory_mask
+        y = self._sub_blocks(new, Context(packing, sites, mask, self.src_attn.keys_values(memory), memory_mask), attend)
+        return y if cache is None else torch.cat([cache, y], 1)
 
     def step(self, x: Tensor, cache: Cache, number: int) -> Tensor:
         """One position of every hypothesis, x (batch, beam, dim), in layer `number`. A beam is that many queries."""
+        packing = Packing.padded(x)
+        mask, memory_mask = AttentionMask(cache.visible.unsqueeze(1)), AttentionMask(cache.memory_mask.unsqueeze(1))
 
         def attend(inputs: Tensor) -> Tensor:
-            return self.self_attn(inputs, cache.extended(number, self.self_attn.keys_values(inputs)), cache.visible)
+            query, keys_values = self.self_attn.project(inputs, packing)
+            return self.self_attn(query, cache.extended(number, keys_values), mask, packing)
 
-        return self._sub_blocks(x, PADDED, attend, cache.projected_memory(number), cache.memory_mask)
+        (sites,) = draw_sites([self], x, packing)
+        return self._sub_blocks(x, Context(packing, sites, mask, cache.projected_memory(number), memory_mask), attend)

@@ -1,29 +1,42 @@
 """A batch without its padding, so that the layers spend nothing on it."""
 
-from typing import Any
+from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
-WORTH_PACKING = 0.05  # the share of padding below which the copies cost more than they save
+# Below this much padding, the copies and their kernel launches cost more than they save.
+SHARE_WORTH_PACKING_ON_CPU = 0.05
+ROWS_WORTH_PACKING_ON_GPU = 1000
 
 
+def real_positions(lengths: Tensor, time: int) -> Tensor:
+    """(batch, time), on the host, so that asking about it never waits for a GPU."""
+    return torch.arange(time) < lengths.cpu().unsqueeze(1)
+
+
+@dataclass(frozen=True)
 class Packing:
-    """Turns (batch, time, …) into the rows that `index` names and back. Without an index it changes nothing."""
+    """Turns (batch, time, dim) into the rows that `index` names and back. Without an index it changes nothing."""
 
-    def __init__(self, mask: Any = None, index: Tensor | None = None) -> None:
-        self.mask, self.index = mask, index
-        self.samples = None if index is None else index // mask.size(-1)
-
-    @classmethod
-    def real_rows(cls, mask: Tensor) -> "Packing":
-        """`mask` (batch, 1, time) is true at the real positions."""
-        index = mask.flatten().nonzero().squeeze(1)
-        return cls(mask, index if len(index) < (1 - WORTH_PACKING) * mask.numel() else None)
+    batch: int
+    time: int
+    index: Tensor | None = None
 
     @classmethod
-    def of(cls, mask: "Tensor | Packing | None") -> "Packing":
-        """A layer is given a packing in place of ESPnet's mask where its input is packed."""
-        return mask if isinstance(mask, Packing) else cls(mask)
+    def exact(cls, real: Tensor, device: torch.device) -> "Packing":
+        """Of the positions where `real` (batch, time) is true."""
+        batch, time = real.shape
+        return cls(batch, time, real.flatten().nonzero().squeeze(1).to(device, non_blocking=True))
+
+    @classmethod
+    def if_faster(cls, real: Tensor, device: torch.device) -> "Packing":
+        least = SHARE_WORTH_PACKING_ON_CPU * real.numel() if device.type == "cpu" else ROWS_WORTH_PACKING_ON_GPU
+        return cls.exact(real, device) if int((~real).sum()) > least else cls.padded(real)
+
+    @classmethod
+    def padded(cls, x: Tensor) -> "Packing":
+        return cls(x.size(0), x.size(1))
 
     def pack(self, x: Tensor) -> Tensor:
         return x if self.index is None else x.flatten(0, 1).index_select(0, self.index)
@@ -32,14 +45,9 @@ class Packing:
         """With zeros."""
         if self.index is None:
             return x
-        padded = x.new_zeros(self.mask.numel(), x.size(-1)).index_copy_(0, self.index, x)
-        return padded.unflatten(0, (len(self.mask), -1))
+        padded = x.new_zeros(self.batch * self.time, x.size(-1)).index_copy_(0, self.index, x)
+        return padded.view(self.batch, self.time, -1)
 
-    def add_noise(self, noise: Any, x: Tensor) -> Tensor:
-        """A mask that holds for a whole sample is drawn as for the padded batch, and handed to that sample's rows."""
-        if self.samples is None or not (getattr(noise, "per_sample", False) and noise.training):
-            return noise(x)
-        return x * noise(x.new_ones(len(self.mask), 1, x.size(-1))).squeeze(1).index_select(0, self.samples)
-
-
-PADDED = Packing()
+    def spread(self, per_sample: Tensor) -> Tensor:
+        """From (batch, …, dim) to what multiplies each row: (rows, …, dim), or (batch, 1, …, dim) if it is padded."""
+        return per_sample.unsqueeze(1) if self.index is None else per_sample.index_select(0, self.index // self.time)
