@@ -1,5 +1,6 @@
 """Small corpora in their publishers' layouts."""
 
+import av
 import numpy as np
 import soundfile
 
@@ -42,3 +43,14 @@ def write_must_c(parent, lang="de", extra=""):
 
 def snapshot(folder, pattern="**/[a-z]*"):
     return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.glob(pattern)) if path.is_file()}
+
+
+def encode(path, samples, rate, codec, **options):
+    """A mono file written by FFmpeg's libraries. `options` are the container's."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream(codec, rate=rate, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples.astype("f")[None], format="flt", layout="mono")
+        frame.sample_rate, frame.pts = rate, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return path

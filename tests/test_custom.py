@@ -99,7 +99,7 @@ def test_no_file_of_a_folder_is_dropped_silently(cli, tmp_path):
         for lang in ("en", "de"):
             write(tmp_path / name.format(lang), map(sentence, range(5)))
     report = cli("doctor", "--corpus", tmp_path)
-    assert "dev: 5 utterances\n" in report and "named so: heldout.de, heldout.en" in report
+    assert "dev: 5 utterances\n" in report and "not used: heldout.de, heldout.en" in report
     write(tmp_path / "train.tok.en", map(sentence, range(5)))
     assert "more than once: train.de, train.en, train.tok.en" in cli("doctor", "--corpus", tmp_path, fails=True)
 
@@ -124,7 +124,7 @@ def test_bad_rows_are_all_named(prepare):
     ("text", "message"),
     [
         (table(ROWS), "no header row"),
-        (table([["id", "audio", "t_start", "t_end", *HEADER[4:]], *ROWS]), "not 't_start'"),
+        (table([["id", "audio", "start_frame", "end_frame", *HEADER[4:]], *ROWS]), "not 'start_frame'"),
         (table([row[:5] for row in [HEADER, *ROWS]]), "needs the translation"),
         (table([HEADER, *ROWS]) + 'x,a.wav,0,1,"open,b\n', "all.csv:26: a quotation mark"),
         (table([HEADER, *([*row[:5], ""] for row in ROWS)]), "needs the translation"),

@@ -122,3 +122,26 @@ def test_too_little_disk_is_refused_before_writing(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("usage", "free")(10**9))
     with pytest.raises(UserError, match=r"100\.0 hours need 11\.75 GB of disk, and 1\.00 GB are free"):
         features.check_disk_space([tmp_path], tmp_path)
+
+
+def test_an_interrupted_stage_keeps_the_arks_that_it_finished(tmp_path, monkeypatch):
+    paths = [write_audio(tmp_path / f"{i}.wav", 300, rate=4000, seed=i) for i in range(3)]
+    opened, read_clips = [], features.read_clips
+
+    def read_until_the_third(path, clips):
+        opened.append(path)
+        if len(opened) == 3:
+            raise KeyboardInterrupt
+        return read_clips(path, clips)
+
+    monkeypatch.setattr(features, "read_clips", read_until_the_third)
+    with pytest.raises(KeyboardInterrupt):
+        extract(tmp_path, paths, 300)
+    shutil.rmtree(tmp_path / "out1.0-1")  # as the stage does with a folder that is half made
+    write_audio(paths[0], 300, rate=4000, seed=9)
+    _, resumed = extract(tmp_path, paths, 300)
+    assert opened[3:] == [paths[0], paths[2]]
+    _, undisturbed = extract(tmp_path, paths, 300, jobs=0)
+    for name in ("feats.1.ark", "feats.2.ark", "feats.3.ark", "utt2checksum", "feats_stats.npz"):
+        assert (resumed / name).read_bytes() == (undisturbed / name).read_bytes()
+    assert not list(tmp_path.glob(".*"))

@@ -1,3 +1,6 @@
 """Corpora, and their text, audio, features and subwords, and the Kaldi folders that hold them."""
 
-DIMENSIONS = 80  # of a feature vector; here so that the stages can know it without importing the front end
+# These are here so that the stages can know them without importing the front end.
+DIMENSIONS = 80  # of a feature vector
+SAMPLE_RATE = 16_000
+MAX_SECONDS = 600  # of an utterance

@@ -2,19 +2,17 @@
 
 import shutil
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import kaldiio
 import numpy as np
-import soundfile
-import soxr
 
-from espnet_dropdim.data import DIMENSIONS
-from espnet_dropdim.data.frontend import HOP, SAMPLE_RATE, compute_features
+from espnet_dropdim.data import DIMENSIONS, SAMPLE_RATE
+from espnet_dropdim.data.audio import Clip, read_clips
+from espnet_dropdim.data.frontend import HOP, compute_features
 from espnet_dropdim.support.errors import UserError
-from espnet_dropdim.support.files import read_table, write_table
+from espnet_dropdim.support.files import atomic, digest, file_state, read_json, read_table, write_json, write_table
 from espnet_dropdim.support.parallel import parallel_map
 from espnet_dropdim.support.progress import log, progress_bar
 
@@ -22,23 +20,27 @@ BYTES_PER_SECOND = 4 * DIMENSIONS * SAMPLE_RATE // HOP
 SECONDS_WORTH_A_PROCESS = 1800
 
 
-class Clip(NamedTuple):
-    id: str
-    start: float
-    end: float
-    speed: float
-
-
 Recordings = list[tuple[Path, list[Clip]]]
+
+
+class ArkIndex(NamedTuple):
+    """What one ark file holds."""
+
+    entries: dict[str, tuple[int, int, int]]  # each utterance's offset, frames and checksum
+    sums: list[list[float]]  # of the features, and of their squares
 
 
 def read_recordings(data: Path) -> Recordings:
     """Each audio file of a data folder, with its clips in time order."""
-    speeds = read_table(data / "utt2speed") if (data / "utt2speed").exists() else {}
+    speeds, channels = (
+        read_table(path) if path.exists() else {} for path in (data / "utt2speed", data / "utt2channel")
+    )
     clips: dict[str, list[Clip]] = {}
     for key, segment in read_table(data / "segments").items():
         recording, start, end = segment.split()
-        clips.setdefault(recording, []).append(Clip(key, float(start), float(end), float(speeds.get(key, 1))))
+        channel = int(channels[key]) if key in channels else None
+        clip = Clip(key, float(start), float(end), float(speeds.get(key, 1)), channel)
+        clips.setdefault(recording, []).append(clip)
     paths = read_table(data / "wav.scp")
     return [(Path(paths[name]).absolute(), sorted(own, key=lambda clip: clip.start)) for name, own in clips.items()]
 
@@ -47,10 +49,16 @@ def _seconds(recordings: Recordings) -> float:
     return sum((clip.end - clip.start) / clip.speed for _, clips in recordings for clip in clips)
 
 
+def _workshop(features: Path) -> Path:
+    """Where a set's ark files wait until all are written, so that a kill loses none that is finished."""
+    return features.with_name(f".{features.name}.arks")
+
+
 def check_disk_space(folders: list[Path], where: Path) -> None:
-    """Say what the features of these data folders will take, and refuse if `where` has less."""
+    """Say what the features of these data folders will take, and refuse if the features folder `where` has less."""
     seconds = sum(_seconds(read_recordings(data)) for data in folders)
-    needed, free = 1.02 * seconds * BYTES_PER_SECOND, shutil.disk_usage(where).free
+    finished = sum(ark.stat().st_size for data in folders for ark in _workshop(where.parent / data.name).glob("*.ark"))
+    needed, free = max(0, 1.02 * seconds * BYTES_PER_SECOND - finished), shutil.disk_usage(where).free
     message = (
         f"features for {seconds / 3600:.1f} hours need {needed / 1e9:.2f} GB of disk, and {free / 1e9:.2f} GB are free"
     )
@@ -59,38 +67,28 @@ def check_disk_space(folders: list[Path], where: Path) -> None:
     log.info(message)
 
 
-def read_clips(path: Path, clips: list[Clip], wanted_rate: int = SAMPLE_RATE) -> Iterator[tuple[str, np.ndarray]]:
-    """Mono samples. Speed perturbation reads the audio as if it had another rate, as sox's `speed` does."""
-    try:
-        with soundfile.SoundFile(path) as audio:
-            whole = None if audio.seekable() else audio.read(audio.frames, dtype="float32")  # as GSM and G.721 are not
-            for key, start, end, speed in clips:
-                first, last = (min(round(time * audio.samplerate), audio.frames) for time in (start, end))
-                if whole is None and first != audio.tell() and last > first:
-                    audio.seek(first)
-                samples = audio.read(last - first, dtype="float32") if whole is None else whole[first:last]
-                if last - first - len(samples) > audio.samplerate // 10:  # an MP3 header's length is rough
-                    raise UserError(f"{path}: the audio ends before its header says, inside {key}")
-                if not np.isfinite(samples).all():
-                    raise UserError(f"{path}: the samples of {key} are not all finite")
-                samples = samples.mean(1) if samples.ndim > 1 else samples
-                rate = audio.samplerate * speed
-                yield key, samples if rate == wanted_rate else soxr.resample(samples, rate, wanted_rate)
-    except soundfile.SoundFileError as error:
-        raise UserError(f"{path}: cannot be read as audio: {error}") from None
-
-
-def _write_ark(recordings: Recordings, kind: str, ark: Path) -> tuple[dict[str, tuple[int, int, int]], np.ndarray]:
-    """Returns each utterance's (offset, frames, checksum), and the sums of the features and their squares."""
+def _write_ark(recordings: Recordings, kind: str, ark: Path) -> ArkIndex:
+    """Where an earlier run finished this file, only its index is read."""
+    index_file = ark.with_suffix(".json")
+    if ark.exists() and index_file.exists():
+        return ArkIndex(*read_json(index_file))
     entries, sums = {}, np.zeros((2, DIMENSIONS))
-    with ark.open("wb") as file:
+    with atomic(ark) as partial, partial.open("wb") as file:
         for path, clips in recordings:
             for key, samples in read_clips(path, clips):
                 features = compute_features(samples, kind, seed=key)
                 entries[key] = (file.tell() + len(key.encode()) + 1, len(features), zlib.crc32(features.data))
                 kaldiio.save_ark(file, {key: features})
                 sums += features.sum(0, dtype=np.float64), np.square(features).sum(0, dtype=np.float64)
-    return entries, sums
+    index = ArkIndex(entries, sums.tolist())
+    write_json(index_file, index)
+    return index
+
+
+def _ark_name(recordings: Recordings, kind: str) -> str:
+    """A name that changes with anything that the ark file is made from."""
+    states = [file_state(path) if path.exists() else None for path, _ in recordings]
+    return f"{digest([recordings, states, kind])}.ark"
 
 
 def _chunks(recordings: Recordings) -> list[Recordings]:
@@ -108,18 +106,26 @@ def _chunks(recordings: Recordings) -> list[Recordings]:
 
 
 def write_features(data: Path, kind: str, folder: Path, final_folder: Path, jobs: int) -> None:
-    """Write into `folder`, which will be renamed to `final_folder`. Each audio file is opened once."""
+    """Write into `folder`, which will be renamed to `final_folder`. Each audio file is decoded once."""
     recordings = read_recordings(data)
     chunks, seconds = _chunks(recordings), _seconds(recordings)
-    work = [(chunk, kind, folder.absolute() / f"feats.{number}.ark") for number, chunk in enumerate(chunks, 1)]
-    results = parallel_map(_write_ark, work, min(jobs, int(seconds / SECONDS_WORTH_A_PROCESS)))
-    rows: dict[str, tuple] = {}
+    workshop = _workshop(folder.absolute().with_name(final_folder.name))
+    arks = [workshop / _ark_name(chunk, kind) for chunk in chunks]
+    for outdated in set(workshop.glob("*.ark")) - set(arks):
+        outdated.unlink()
+    work = [(chunk, kind, ark) for chunk, ark in zip(chunks, arks, strict=True)]
+    indexes = parallel_map(_write_ark, work, min(jobs, int(seconds / SECONDS_WORTH_A_PROCESS)))
+    rows: dict[str, tuple[str, int, int]] = {}
     sums = np.zeros((2, DIMENSIONS))
     with progress_bar(f"features of {data.name}", round(seconds), "s") as bar:
-        for (entries, chunk_sums), (chunk, _, ark) in zip(results, work, strict=True):
-            rows |= {key: (f"{final_folder / ark.name}:{offset}", *rest) for key, (offset, *rest) in entries.items()}
-            sums += chunk_sums
+        for number, (index, chunk) in enumerate(zip(indexes, chunks, strict=True), 1):
+            for key, (offset, frames, checksum) in index.entries.items():
+                rows[key] = (f"{final_folder}/feats.{number}.ark:{offset}", frames, checksum)
+            sums += index.sums
             bar.update(int(_seconds(chunk)))
     for column, name in enumerate(["feats.scp", "utt2num_frames", "utt2checksum"]):
         write_table(folder / name, {key: rows[key][column] for key in sorted(rows)})
     np.savez(folder / "feats_stats.npz", count=sum(row[1] for row in rows.values()), sum=sums[0], sum_square=sums[1])
+    for number, ark in enumerate(arks, 1):
+        ark.rename(folder / f"feats.{number}.ark")
+    shutil.rmtree(workshop)

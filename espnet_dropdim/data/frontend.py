@@ -15,7 +15,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from espnet_dropdim.data import DIMENSIONS
 
-SAMPLE_RATE = 16_000
 FRAME, HOP, FFT = 400, 160, 512
 _FRAMES_AT_ONCE = 256  # so that the work stays in the processor's cache
 

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from espnet_dropdim.data import audio
-from espnet_dropdim.data.corpora.check import MAX_SECONDS
 from espnet_dropdim.data.text import TextForm
 from espnet_dropdim.espnet.imports import quick_imports
 from espnet_dropdim.experiment.trained import TrainedModel
@@ -20,15 +18,16 @@ if TYPE_CHECKING:
 LONG_SECONDS, INPUTS_AT_ONCE = 60, 1024
 
 
-def _check_audio(paths: Sequence[Path]) -> None:
+def _check_audio(paths: Sequence[Path], warn: bool = True) -> None:
+    from espnet_dropdim.data.audio import check_clip
+
     problems = Problems()
     for path in paths:
-        if isinstance(seconds := audio.duration(path), str):
-            problems.add(path, f"the audio file {seconds}")
-        elif seconds > MAX_SECONDS:
-            problems.add(path, f"lasts {seconds:.0f} s and the limit is {MAX_SECONDS} s; cut it into sentences")
-        elif seconds > LONG_SECONDS:
-            print(f"warning: {path} lasts {seconds:.0f} s, and the model has only learnt sentences", file=sys.stderr)
+        with problems.collecting():
+            if (seconds := check_clip(path)) > LONG_SECONDS and warn:
+                print(
+                    f"warning: {path} lasts {seconds:.0f} s, and the model has only learnt sentences", file=sys.stderr
+                )
     problems.raise_any()
 
 
@@ -90,13 +89,14 @@ class Pipeline:
         self.preprocess = self.model.build_preprocessor()
 
     def _speech(self, path: Path) -> Any:
-        from espnet_dropdim.data.features import Clip, read_clips
-        from espnet_dropdim.data.frontend import SAMPLE_RATE, compute_features
+        from espnet_dropdim.data import SAMPLE_RATE
+        from espnet_dropdim.data.audio import read_clip
+        from espnet_dropdim.data.frontend import compute_features
 
         named = str(self.trained.config.get("frontend_conf", {}).get("fs", SAMPLE_RATE))  # such as 16k
         rate = round(float(named.lower().replace("k", "e3")))
         kind = self.trained.preparation.feats_type
-        [(_, samples)] = read_clips(path, [Clip(path.name, 0, MAX_SECONDS, 1)], SAMPLE_RATE if kind else rate)
+        samples = read_clip(path, SAMPLE_RATE if kind else rate)
         return compute_features(samples, kind) if kind else samples
 
     def _load(self, item: Any) -> "Tensor":
@@ -139,7 +139,7 @@ def infer_files(
     """A line for each audio file, or for each line of the text files. The inputs are checked before the model loads."""
     inputs: list[Any] = list(files)
     if TrainedModel.read(folder).task.speech:
-        _check_audio([path for path in files if isinstance(audio.duration(path), str)])
+        _check_audio(files, warn=False)
     else:
         inputs = [line for path in files for line in read_lines(Path("/dev/stdin") if str(path) == "-" else path)]
     from espnet_dropdim.support.devices import tune_process_for_cpu

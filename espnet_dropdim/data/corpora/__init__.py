@@ -1,6 +1,7 @@
 """One reader per corpus, all giving the same utterance records."""
 
 from espnet_dropdim.data.corpora.an4 import AN4
+from espnet_dropdim.data.corpora.covost2 import COVOST2
 from espnet_dropdim.data.corpora.custom import CUSTOM
 from espnet_dropdim.data.corpora.demo import DEMO
 from espnet_dropdim.data.corpora.libri_trans import LIBRI_TRANS
@@ -13,6 +14,7 @@ __all__ = ["CORPORA", "TEXT_CORPORA"]
 
 CORPORA = {
     "an4": AN4,
+    "covost2": COVOST2,
     "demo": DEMO,
     "libri_trans": LIBRI_TRANS,
     "mboshi": MBOSHI,

@@ -6,14 +6,21 @@ import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 from tqdm.utils import CallbackIOWrapper
 
+from espnet_dropdim.data.corpora.records import is_audio
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.progress import log, progress_bar
+
+if TYPE_CHECKING:
+    from espnet_dropdim.data.decoder import AudioError, AudioInfo
+
+OnFile = Callable[[Path], None]  # is called as soon as a file has been written
 
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
@@ -34,15 +41,17 @@ def _inside(name: str) -> str:
     return path
 
 
-def _unzip(archive: Path, folder: Path, bar: tqdm) -> None:
+def _unzip(archive: Path, folder: Path, bar: tqdm, on_file: OnFile) -> None:
     with zipfile.ZipFile(archive) as zipped:
         for member in zipped.infolist():
             _inside(member.filename)
-            zipped.extract(member, folder)
+            path = Path(zipped.extract(member, folder))
+            if not member.is_dir():
+                on_file(path)
             bar.update(member.compress_size)
 
 
-def _untar(archive: Path, folder: Path, bar: tqdm) -> None:
+def _untar(archive: Path, folder: Path, bar: tqdm, on_file: OnFile) -> None:
     """Files only, and links to them as hard links. tarfile's own safe filter is missing from Debian 12's Python."""
     links = []
     with archive.open("rb") as file, tarfile.open(fileobj=CallbackIOWrapper(bar.update, file, "read")) as tar:
@@ -55,6 +64,7 @@ def _untar(archive: Path, folder: Path, bar: tqdm) -> None:
             elif member.isfile() and (content := tar.extractfile(member)):
                 with path.open("wb") as target:
                     shutil.copyfileobj(content, target)
+                on_file(path)
         while tar.fileobj.read(2**20):  # gzip's own checksum comes at the very end
             pass
     for path, original in links:
@@ -68,10 +78,29 @@ def unpack(archives: Sequence[Path], folder: Path) -> None:
         raise UserError(
             f"unpacking needs over {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free in {folder.parent}"
         )
+    _extract(archives, folder, lambda path: None)
+
+
+def unpack_without_audio(archives: Sequence[Path], folder: Path) -> "dict[Path, AudioInfo | AudioError]":
+    """For checking a corpus in little space: each audio file is measured as it comes, and then emptied."""
+    from espnet_dropdim.data.audio import measure
+
+    by_inode = {}  # so that links to a file get its result too
+
+    def measure_and_empty(path: Path) -> None:
+        if is_audio(path):
+            by_inode[path.stat().st_ino] = measure(path)
+            os.truncate(path, 0)
+
+    _extract(archives, folder, measure_and_empty)
+    return {path: by_inode[path.stat().st_ino] for path in folder.rglob("*") if path.stat().st_ino in by_inode}
+
+
+def _extract(archives: Sequence[Path], folder: Path, on_file: OnFile) -> None:
     for archive in archives:
         log.info("unpacking %s", archive)
         try:
             with progress_bar("unpacking", archive.stat().st_size, "B") as bar:
-                (_unzip if archive.suffix.lower() == ".zip" else _untar)(archive, folder, bar)
+                (_unzip if archive.suffix.lower() == ".zip" else _untar)(archive, folder, bar, on_file)
         except (_Unsafe, tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise UserError(f"{archive}: is damaged or unsafe, so it was not unpacked: {error}") from None

@@ -1,85 +1,71 @@
 """Checking what a reader gave, and splitting off a validation set."""
 
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from espnet_dropdim.data import audio
+from espnet_dropdim.data.corpora.check_audio import check_times, leave_out_broken_clips, measure_all
 from espnet_dropdim.data.corpora.records import Corpus, Sets, Source, Utterance
 from espnet_dropdim.support.errors import Problems, UserError
-from espnet_dropdim.support.progress import progress_bar
 
-MAX_SECONDS = 600
 VALID_SHARE, MAX_VALID = 0.05, 1000
+
+
+def contents(utterances: list[Utterance]) -> list[str]:
+    """Which of audio, transcript and translation a set has."""
+    parts = ("audio", "transcript", "translation")
+    return [part for part in parts if utterances and getattr(utterances[0], part) is not None]
 
 
 @dataclass
 class Checked:
-    sets: Sets
+    sets: Sets  # training, validation, then the test sets
     problems: Problems  # these stop every task
     audio_problems: Problems = field(default_factory=Problems)  # these stop only the tasks that use speech
     clipped: dict[str, list[str]] = field(default_factory=dict)  # per set, the ids that overran their audio
     split_off: str | None = None  # the validation set's name, where it was split off train
     ignored: list[Path] = field(default_factory=list)
+    broken: list[Path] = field(default_factory=list)  # clips that were left out
     streams: bool = False  # whether it is a language model's text
 
     @property
     def has_audio(self) -> bool:
-        return not self.audio_problems and all(u.audio for utterances in self.sets.values() for u in utterances)
+        return "audio" in self.contents
+
+    @property
+    def contents(self) -> list[str]:
+        """What a model can learn from: the parts that the training set and the validation set both have."""
+        train, *valid = map(contents, list(self.sets.values())[:2])
+        shared = [part for part in train if all(part in parts for parts in valid)]
+        return [part for part in shared if not (part == "audio" and self.audio_problems)]
 
     def report(self, suffix: str = "") -> str:
         lines = [f"  {name}{suffix}: {self._describe(name)}" for name in self.sets]
         if self.ignored:
-            lines.append(f"  not used, since no set is named so: {', '.join(path.name for path in self.ignored)}")
+            lines.append(f"  not used: {', '.join(path.name for path in self.ignored)}")
+        if self.broken:
+            lines.append(f"  left out, since they cannot be played: {', '.join(path.name for path in self.broken)}")
         return "\n".join(lines)
 
     def _describe(self, name: str) -> str:
-        text = f"{len(self.sets[name]):,} utterances"
+        utterances = self.sets[name]
         if self.streams:
-            tokens = sum(len((u.transcript or "").split()) + 1 for u in self.sets[name])
-            return f"{len(self.sets[name]):,} lines, {tokens:,} tokens with their ends"
-        if seconds := sum(u.end - u.start for u in self.sets[name] if u.end is not None):
+            tokens = sum(len((u.transcript or "").split()) + 1 for u in utterances)
+            return f"{len(utterances):,} lines, {tokens:,} tokens with their ends"
+        text = f"{len(utterances):,} utterances"
+        if seconds := sum(u.end - u.start for u in utterances if u.end is not None):
             text += f", {seconds / 3600:.2f} hours"
         if self.clipped.get(name):
             text += f", {len(self.clipped[name])} clipped at the end of their audio"
-        if silent := sum(u.end == u.start for u in self.sets[name]):
+        if silent := sum(u.end == u.start for u in utterances):
             text += f", {silent} with no audio at all"
+        lacking = [part for part in contents(self.sets.get("train", [])) if part not in contents(utterances)]
+        if lacking and utterances:
+            text += f", with no {' or '.join(lacking)}"
         return text + (" (split off train)" if name == self.split_off else "")
 
 
-def _check_audio(checked: Checked, source: Source) -> None:
-    """Also gives each utterance its end, clipped to the end of its file."""
-    origins: dict[Path, str] = {}
-    for utterances in checked.sets.values():
-        for utterance in utterances:
-            if utterance.audio is not None:
-                origins.setdefault(utterance.audio, utterance.origin)
-    source.touched.update(origins)
-    durations = {}
-    with ThreadPoolExecutor(4) as pool, progress_bar("checking audio", len(origins), "file") as bar:
-        for path, duration in zip(origins, pool.map(audio.duration, origins), strict=True):
-            if isinstance(duration, str):
-                checked.audio_problems.add(origins[path], f"the audio file {path} {duration}")
-            else:
-                durations[path] = duration
-            bar.update()
-    for name, utterances in checked.sets.items():
-        for u in utterances:
-            if u.audio in durations:
-                duration = durations[u.audio]
-                end = duration if u.end is None else u.end
-                if u.end is not None and u.end < u.start:
-                    checked.audio_problems.add(u.origin, f"the end, {u.end:g} s, is before the start, {u.start:g} s")
-                elif end - u.start > MAX_SECONDS:
-                    length = f"the utterance lasts {end - u.start:.0f} s and the limit is {MAX_SECONDS} s"
-                    checked.audio_problems.add(u.origin, f"{length}; give segments, with times in seconds")
-                elif max(end, u.start) > duration + 0.001:
-                    checked.clipped.setdefault(name, []).append(u.id)
-                u.start, u.end = min(u.start, duration), min(end, duration)
-
-
-def _check_ids(utterances: list[Utterance], problems: Problems) -> None:
+def check_ids(utterances: list[Utterance], problems: Problems) -> None:
     seen: dict[str, Utterance] = {}
     for utterance in utterances:
         if utterance.id.split() != [utterance.id]:
@@ -109,12 +95,27 @@ def split_validation(train: list[Utterance]) -> tuple[list[Utterance], list[Utte
     return [u for u in train if u.id not in chosen], [u for u in train if u.id in chosen]
 
 
-def read_and_check(corpus: Corpus, source: Source) -> Checked:
+def _check_trainable(checked: Checked, source: Source) -> None:
+    """Any two of audio, transcripts and translations serve one of the tasks."""
+    train, valid = map(contents, list(checked.sets.values())[:2])
+    if len(set(train) & set(valid)) < 2:
+        found = f"the training set has {' and '.join(train)}, and the validation set has {' and '.join(valid)}"
+        advice = f"--src_lang and --tgt_lang are {source.src_lang} and {source.tgt_lang}"
+        unused = (
+            f", and these were not used: {', '.join(path.name for path in source.ignored)}" if source.ignored else ""
+        )
+        checked.problems.add(source.root, f"{found}, which no task can train on; {advice}{unused}")
+
+
+def read_and_check(corpus: Corpus, source: Source, jobs: int = 1) -> Checked:
     """Everything that is wrong is collected, not raised. The sets come as train, validation, then the tests."""
-    checked = Checked(corpus.read(source), source.problems, ignored=source.ignored, streams=corpus.streams)
-    sets = checked.sets
+    sets = corpus.read(source)
+    checked = Checked(sets, source.problems, source.audio_problems, ignored=source.ignored, streams=corpus.streams)
+    measure_all([utterance for utterances in sets.values() for utterance in utterances], source, jobs)
+    if corpus.has_broken_clips:
+        checked.broken = leave_out_broken_clips(sets, source)
     for name, utterances in sets.items():
-        _check_ids(utterances, checked.problems)
+        check_ids(utterances, checked.problems)
         if source.src_lang == source.tgt_lang:  # this is ASR, and its text files must not hold the translations
             for utterance in utterances:
                 utterance.translation = None
@@ -124,5 +125,7 @@ def read_and_check(corpus: Corpus, source: Source) -> Checked:
         sets["train"], sets[corpus.valid] = split_validation(sets["train"])
         checked.split_off = corpus.valid
     checked.sets = {name: sets[name] for name in ("train", corpus.valid) if name in sets} | sets
-    _check_audio(checked, source)
+    checked.clipped = check_times(checked.sets, source)
+    if not (checked.problems or checked.audio_problems or corpus.streams):
+        _check_trainable(checked, source)
     return checked

@@ -45,7 +45,7 @@ def check_language(corpus: Corpus, path: Path, src: str, tgt: str) -> None:
         archives = [file for file in (path, *path.glob("*")) if any(map(file.match, patterns))]
         return archives + _roots(path, corpus.marker.format(src=src, tgt=lang))
 
-    if corpus.language_pairs and not found(tgt) and (others := found("??")):
+    if corpus.language_pairs and not found(tgt) and (others := found("??") or found("??-??")):
         raise UserError(f"there is no {src}-{tgt} in {', '.join(map(str, others))}; name the language with --tgt_lang")
 
 

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import yaml
@@ -28,28 +28,42 @@ def _segments(path: Path, source: Source) -> Iterator[tuple[int, dict[str, str]]
         source.problems.add(f"{path}:{max(line, 1)}", f"not valid YAML from here on: {' '.join(str(error).split())}")
 
 
-def _read_set(folder: Path, source: Source) -> list[Utterance]:
-    index = folder / "txt" / f"{folder.name}.yaml"
+def read_segments(index: Path, audio_folder: Path, source: Source) -> list[Utterance]:
+    """The utterances of a YAML list of segments, without their text."""
 
     @functools.cache
     def talk(wav: str) -> tuple[Path, str]:
         """Its audio, and a name that sorts by its number."""
-        return find_audio(folder / "wav" / wav), re.sub(r"\d+", lambda number: number[0].zfill(5), Path(wav).stem)
+        name = re.sub(r"\d+", lambda number: number[0].zfill(5), "_".join(Path(wav).stem.split()))
+        audio = find_audio(audio_folder / wav)
+        return audio if audio.exists() else find_audio(audio_folder / Path(wav).name), name
 
     utterances = []
     counts: Counter[str] = Counter()
     for line, fields in _segments(index, source):
         origin = f"{index}:{line}"
-        if "wav" not in fields:
+        if not fields.get("wav"):
             source.problems.add(origin, "the entry has no `wav`")
-        audio, name = talk(fields.get("wav", "unnamed"))
+        audio, name = talk(fields.get("wav") or "unnamed")
         start, duration = (seconds(fields.get(key), key, origin, source.problems) for key in ("offset", "duration"))
         counts[name] += 1
         key, speaker = f"{name}_{counts[name]:04d}", fields.get("speaker_id", name)
         utterances.append(Utterance(key, origin, audio=audio, start=start, end=start + duration, speaker=speaker))
-    paths = [index.with_suffix(f".{lang}") for lang in (source.src_lang, source.tgt_lang)]
-    for utterance, *texts in zip(utterances, *source.aligned(paths, (index, len(utterances))), strict=True):
-        utterance.transcript, utterance.translation = texts
+    return utterances
+
+
+def add_text(utterances: list[Utterance], index: Path, files: Mapping[str, Path], source: Source) -> None:
+    """`files` has the transcript's file, the translation's, or both. Their lines follow the entries of `index`."""
+    for side, lines in zip(files, source.aligned(list(files.values()), (index, len(utterances))), strict=False):
+        for utterance, line in zip(utterances, lines, strict=True):
+            setattr(utterance, side, line)
+
+
+def _read_set(folder: Path, source: Source) -> list[Utterance]:
+    index = folder / "txt" / f"{folder.name}.yaml"
+    utterances = read_segments(index, folder / "wav", source)
+    langs = {"transcript": source.src_lang, "translation": source.tgt_lang}
+    add_text(utterances, index, {side: index.with_suffix(f".{lang}") for side, lang in langs.items()}, source)
     return utterances
 
 

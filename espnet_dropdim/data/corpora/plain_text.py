@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from espnet_dropdim.data.corpora.demo import DEMO
+from espnet_dropdim.data.corpora.names import may_be_data
 from espnet_dropdim.data.corpora.records import Corpus, Sets, Source, Utterance
 from espnet_dropdim.support.errors import UserError
 
@@ -48,6 +49,7 @@ def _find_sets(source: Source) -> dict[str, Path]:
         return {"train": files[0]}
     if "train" not in found:
         raise UserError(f"{source.root}: found no training set among: {', '.join(p.name for p in files[:12])}. {HELP}")
+    source.ignored = [path for path in files if may_be_data(path) and [path] not in found.values()]
     return {name: paths[0] for name, paths in found.items()}
 
 

@@ -3,11 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from espnet_dropdim.support.errors import Problems
 from espnet_dropdim.support.files import read_lines
 
-AUDIO_SUFFIXES = (".wav", ".flac", ".opus", ".ogg", ".sph", ".mp3")
+if TYPE_CHECKING:
+    from espnet_dropdim.data.decoder import AudioError, AudioInfo
+
+AUDIO_SUFFIXES = (
+    *(".wav", ".flac", ".opus", ".ogg", ".sph", ".mp3", ".m4a", ".aac", ".webm", ".oga", ".wma", ".amr"),
+    *(".aif", ".aiff", ".caf", ".mp4", ".mkv", ".mov", ".avi"),
+)
 
 
 @dataclass(slots=True)
@@ -21,6 +28,7 @@ class Utterance:
     end: float | None = None  # None: the end of the file
     speaker: str = ""
     group: str = ""  # utterances of one group stay together when a validation set is split off
+    channel: int | None = None  # counted from 0. None: all of them, mixed
 
 
 Sets = dict[str, list[Utterance]]
@@ -33,7 +41,10 @@ class Source:
     root: Path
     src_lang: str
     tgt_lang: str
-    problems: Problems = field(default_factory=Problems)
+    translates: bool = True  # whether the task does. It settles what a manifest's only text, `tgt_text`, is
+    problems: Problems = field(default_factory=Problems)  # these stop every task
+    audio_problems: Problems = field(default_factory=Problems)  # these stop only the tasks that use speech
+    measured: "dict[Path, AudioInfo | AudioError]" = field(default_factory=dict)  # the audio files seen so far
     touched: set[Path] = field(default_factory=set)
     ignored: list[Path] = field(default_factory=list)  # what looks like data, but belongs to no set
 
@@ -43,6 +54,13 @@ class Source:
         with self.problems.collecting():
             return read_lines(path, self.problems)
         return None
+
+    def measure(self, audio: Path) -> "AudioInfo | AudioError":
+        from espnet_dropdim.data.audio import measure
+
+        if audio not in self.measured:
+            self.measured[audio] = measure(audio)
+        return self.measured[audio]
 
     def listing(self, folder: Path) -> list[Path]:
         self.touched.add(folder)
@@ -87,14 +105,21 @@ class Corpus:
     archives: Sequence[str] = ()  # a name pattern for each archive that it comes in
     language_pairs: bool = False  # whether its sets are named by pair, as in train.en-de
     streams: bool = False  # whether it is text for a language model, which is used as it stands
+    has_broken_clips: bool = False  # whether it is published with a few, which are then left out
     download: Download | None = None
     generate: Callable[[Path], None] | None = None
 
 
+def is_audio(path: Path) -> bool:
+    return path.suffix.lower() in AUDIO_SUFFIXES
+
+
 def find_audio(path: Path) -> Path:
     """`path`, or else the file of the same stem that it was transcoded to."""
-    stem = path.with_suffix("") if path.suffix.lower() in AUDIO_SUFFIXES else path
-    candidates = (path, *(stem.with_name(stem.name + suffix) for suffix in AUDIO_SUFFIXES))
+    if path.exists():
+        return path
+    stem = path.with_suffix("") if is_audio(path) else path
+    candidates = (stem.with_name(stem.name + suffix) for suffix in AUDIO_SUFFIXES)
     return next((candidate for candidate in candidates if candidate.exists()), path)
 
 

@@ -1,0 +1,3 @@
+# ASR on CoVoST 2, at the DropDim paper's size.
+train_config: conf/train/paper_asr.yaml
+inference_config: conf/decode/asr.yaml

@@ -1,0 +1,3 @@
+# MT on CoVoST 2, at the DropDim paper's size.
+train_config: conf/train/paper_mt.yaml
+inference_config: conf/decode/mt.yaml
