@@ -1,8 +1,8 @@
 """Audio files against libsndfile's reading of them, and against the samples that they were made from."""
 
-import io
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import av
 import kaldiio
@@ -104,15 +104,9 @@ def test_the_sound_of_a_video_keeps_the_videos_clock(tmp_path):
     np.testing.assert_allclose(read_clip(tmp_path / "a.mkv"), np.pad(sweep(2), (16000, 0)), atol=1e-4)
 
 
-class Pipe(io.RawIOBase):
-    """An encoder cannot go back in it to fill in a length."""
-
-    def __init__(self, file):
-        self.write = file.write
-
-
 def write_piped(path, samples, codec):
-    with path.open("wb") as file, av.open(Pipe(file), "w", format=path.suffix[1:]) as container:
+    """The encoder cannot go back to fill in a length."""
+    with path.open("wb") as file, av.open(SimpleNamespace(write=file.write), "w", format=path.suffix[1:]) as container:
         stream = container.add_stream(codec, rate=16000, layout="mono")
         frame = av.AudioFrame.from_ndarray(samples.astype("f")[None], format="flt", layout="mono")
         frame.sample_rate, frame.pts = 16000, 0

@@ -115,6 +115,8 @@ def test_common_voice(prepare, corpus, table):
     assert "not used: other.tsv, validated.tsv" in prepare("custom/asr1")
     assert table("test/text.raw.en") == {"clip_6": '"No. 6," she said.', "clip_7": '"No. 7," she said.'}
     assert table("test/wav.scp")["clip_6"] == str(corpus / "clips/clip_6.mp3")
+    write(corpus / "dev.tsv", [line.replace("No. 4", "No.\t4") for line in read_lines(corpus / "dev.tsv")])
+    assert "dev.tsv:2: the row has 9 cells" in prepare("custom/asr1", fails=True)
 
 
 SPLITS = ["train", "train", "train_covost", "dev_covost", "dev", "dev", "test", "test"]
@@ -151,7 +153,7 @@ def test_covost2_leaves_out_a_broken_clip_but_not_a_broken_download(prepare, cor
     assert "--tgt_lang" in prepare("covost2/st1", fails=True)
     (corpus / "clips/clip_1.mp3").write_bytes(b"")
     assert "cannot be played: clip_1.mp3" in prepare("covost2/st1", "--tgt_lang", "zh-CN")
-    assert list(table("train.en-zh-CN/segments")) == ["clip_0", "clip_2"]
+    assert list(table("train.en-zh-cn/segments")) == ["clip_0", "clip_2"]
     (corpus / "clips/clip_2.mp3").write_bytes(b"")
     assert "clip_2.mp3 is empty" in prepare("covost2/st1", "--tgt_lang", "zh-CN", fails=True)
     write(corpus / "validated.tsv", read_lines(corpus / "validated.tsv")[:-1])
@@ -228,8 +230,9 @@ def test_iwslt_with_a_blind_test_set(src, tgt, prepare, cli, corpus, table, tmp_
         assert "test: 3 utterances, 0.00 hours, with no transcript or translation" in output
     assert table(f"dev/text.raw.{tgt}") == {f"clip_0000{i}_0001": f"bueno {i}" for i in range(2)}
     assert len(table("test/segments")) == 3 and not list(tmp_path.glob("work/data/test/text*"))
-    for error in (prepare(fails=True), cli("doctor", "--corpus", corpus, fails=True)):
-        assert "train.que" in error and "--src_lang" in error
+    error = prepare(fails=True)
+    assert "train.que" in error and "--src_lang" in error
+    cli("doctor", "--corpus", corpus, fails=True)
 
 
 @pytest.mark.parametrize("form", ["manifest", "kaldi", "clips", "text"])

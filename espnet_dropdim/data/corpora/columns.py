@@ -35,6 +35,10 @@ class Columns:
     def row(self, cells: Sequence[str]) -> dict[str, str]:
         return {meaning: cells[place] for meaning, place in self.places.items()}
 
+    def is_repeated_in(self, cells: Sequence[str]) -> bool:
+        """Whether a row is the header again, as where files were joined."""
+        return all(plain_name(cell) == name for cell, name in zip(cells, self.names, strict=False))
+
 
 def plain_name(name: str) -> str:
     """`duration_s` for `Duration (s)`."""

@@ -9,8 +9,9 @@ from espnet_dropdim.data.corpora.archives import unpack
 from espnet_dropdim.data.corpora.records import Corpus, Sets, Source, Utterance, find_audio
 from espnet_dropdim.support.errors import UserError
 
-# The makers' rule. The rows of dev_covost and test_covost belong to CoVoST 1's sets, and to none of these.
+# The set that each `split` goes to, by the makers' rule.
 _SETS = {"train": "train", "train_covost": "train", "dev": "dev", "test": "test"}
+_UNUSED_SPLITS = ("dev_covost", "test_covost")
 
 HELP = (
     "CoVoST 2 is described at https://github.com/facebookresearch/covost. Unpack version 4 of Common Voice in the "
@@ -23,7 +24,7 @@ def _rows(path: Path, columns: Sequence[str], source: Source) -> Iterator[tuple[
     """(file:line, these columns' cells). As the makers read it, nothing is quoted and a backslash escapes."""
     lines = (line.replace("\r", " ") for line in source.lines(path) or [])
     reader = csv.reader(lines, delimiter="\t", quoting=csv.QUOTE_NONE, escapechar="\\")
-    header = next(reader, [])
+    header = [name.strip().lower() for name in next(reader, [])]
     if missing := [column for column in columns if column not in header]:
         source.problems.add(f"{path}:1", f"the header has no column {missing[0]!r}")
         return
@@ -31,14 +32,20 @@ def _rows(path: Path, columns: Sequence[str], source: Source) -> Iterator[tuple[
     for cells in reader:
         origin = f"{path}:{reader.line_num}"
         if max(places) < len(cells) <= len(header):
-            yield origin, [cells[place] for place in places]
-        elif any(cells):
+            yield origin, [cells[place].strip() for place in places]
+        elif "".join(cells).strip():
             source.problems.add(origin, f"the row has {len(cells)} cells, but the header has {len(header)}")
+
+
+def _as_published(lang: str) -> str:
+    """zh-CN for zh-cn."""
+    language, dash, region = lang.partition("-")
+    return language + dash + region.upper()
 
 
 def _common_voice(source: Source) -> Path:
     """The source language's folder of Common Voice: the one with the translations, or one below it."""
-    root, lang = source.root, source.src_lang
+    root, lang = source.root, _as_published(source.src_lang)
     for folder in (root, root / lang, *sorted(root.glob(f"*/{lang}"))):
         if (folder / "validated.tsv").exists() or (folder / "clips").is_dir():
             return folder
@@ -56,8 +63,12 @@ def _join(translations: Path, common_voice: Path, source: Source) -> Sets:
     validated = common_voice / "validated.tsv"
     if not validated.exists():
         raise UserError(f"{validated} is missing. {HELP.format(src=source.src_lang, tgt=source.tgt_lang)}")
-    rows = _rows(translations, ["path", "translation", "split"], source)
-    wanted = {path: (translation, _SETS[split]) for _, (path, translation, split) in rows if split in _SETS}
+    wanted = {}
+    for origin, (path, translation, split) in _rows(translations, ["path", "translation", "split"], source):
+        if split in _SETS:
+            wanted[path] = (translation, _SETS[split])
+        elif split not in _UNUSED_SPLITS:
+            source.problems.add(origin, f"the split {split!r} is none of: {', '.join([*_SETS, *_UNUSED_SPLITS])}")
     total = len(wanted)
     sets: Sets = {name: [] for name in _SETS.values()}
     for origin, (path, sentence, client) in _rows(validated, ["path", "sentence", "client_id"], source):
@@ -73,7 +84,7 @@ def _join(translations: Path, common_voice: Path, source: Source) -> Sets:
 def read(source: Source) -> Sets:
     """From the three files that the makers' script writes, or else from the two that it reads."""
     root, common_voice = source.root, _common_voice(source)
-    stem = f"covost_v2.{source.src_lang}_{source.tgt_lang}"
+    stem = f"covost_v2.{_as_published(source.src_lang)}_{_as_published(source.tgt_lang)}"
     splits = {name: root / f"{stem}.{name}.tsv" for name in _SETS.values()}
     if all(path.exists() for path in splits.values()):
         columns, clips = ["path", "sentence", "translation", "client_id"], common_voice / "clips"

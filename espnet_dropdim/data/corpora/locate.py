@@ -15,6 +15,16 @@ from espnet_dropdim.support.files import digest, read_lines
 from espnet_dropdim.support.progress import log, progress_bar
 
 
+def _filled(pattern: str, src: str, tgt: str) -> str:
+    """A pattern for these languages. Options are in lower case, and a file's region may not be, as in zh-CN."""
+
+    def in_any_case(lang: str) -> str:
+        language, dash, region = lang.partition("-")
+        return language + dash + "".join(f"[{c}{c.upper()}]" if c.isalpha() else c for c in region)
+
+    return pattern.format(src=in_any_case(src), tgt=in_any_case(tgt))
+
+
 def _roots(path: Path, marker: str) -> list[Path]:
     folders = [path] if path.is_dir() else []
     for _ in range(3):
@@ -31,7 +41,7 @@ def find_root(corpus: Corpus, path: Path, src: str, tgt: str) -> Path | None:
     if not corpus.marker:  # an archive's single top folder is no set
         entries = [entry for entry in path.glob("[!._]*") if path.is_dir()]
         return entries[0] if len(entries) == 1 and entries[0].is_dir() else path
-    roots = _roots(path, corpus.marker.format(src=src, tgt=tgt))
+    roots = _roots(path, _filled(corpus.marker, src, tgt))
     if len(roots) > 1:
         raise UserError(f"{path} holds several copies of the corpus; give one of: {', '.join(map(str, roots))}")
     return roots[0] if roots else None
@@ -43,7 +53,7 @@ def check_language(corpus: Corpus, path: Path, src: str, tgt: str) -> None:
     def found(lang: str) -> list[Path]:
         patterns = [pattern.format(src=src, tgt=lang) for pattern in corpus.archives if "{tgt}" in pattern]
         archives = [file for file in (path, *path.glob("*")) if any(map(file.match, patterns))]
-        return archives + _roots(path, corpus.marker.format(src=src, tgt=lang))
+        return archives + _roots(path, _filled(corpus.marker, src, lang))
 
     if corpus.language_pairs and not found(tgt) and (others := found("??") or found("??-??")):
         raise UserError(f"there is no {src}-{tgt} in {', '.join(map(str, others))}; name the language with --tgt_lang")

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from espnet_dropdim.data.corpora.columns import Columns, is_header, plain_name, read_header
+from espnet_dropdim.data.corpora.columns import Columns, is_header, read_header
 from espnet_dropdim.data.corpora.names import words
 from espnet_dropdim.data.corpora.records import Source, Utterance, find_audio, seconds
 from espnet_dropdim.data.corpora.tables import Rows, find_header, is_json_lines, json_rows, separated_rows
@@ -31,7 +31,7 @@ def _langs(source: Source) -> tuple[str, str]:
 
 
 def _rows(path: Path, lines: list[str], source: Source) -> Rows:
-    if is_json_lines(lines):
+    if is_json_lines(lines) or path.suffix.lower() in (".json", ".jsonl"):
         return json_rows(path, lines, source.problems)
     if header := find_header(lines, lambda cells: is_header(cells, _langs(source))):
         return separated_rows(path, lines, *header)
@@ -97,10 +97,8 @@ def _check_shared_files(utterances: list[Utterance], source: Source) -> None:
         if utterance.audio is None or utterance.end is not None or utterance.audio in reported:
             continue
         first = open_ended.setdefault(utterance.audio, utterance)
-        is_another_translation = first.transcript and (first.transcript, first.start) == (
-            utterance.transcript,
-            utterance.start,
-        )
+        same_words = first.transcript and first.transcript == utterance.transcript
+        is_another_translation = same_words and first.start == utterance.start
         if first is not utterance and not is_another_translation:
             reported.add(utterance.audio)
             source.audio_problems.add(
@@ -123,13 +121,13 @@ def _target_is_transcript(path: Path, columns: Columns, first_row: list[str], so
 
 def _whole_rows(path: Path, rows: Rows, columns: Columns, source: Source) -> Rows:
     """Leaves out blank rows and repeated headers. A row with too many cells or too few is a problem."""
-    width = len(columns.names)
-    for number, cells in rows:
-        if not any(cells) or (
-            plain_name(cells[0]) == columns.names[0] and list(map(plain_name, cells)) == columns.names
-        ):
+    width, all_rows = len(columns.names), list(rows)
+    # An empty cell too many is harmless, unless it may be the last column's, pushed out by a separator in the text.
+    last_may_be_empty = columns.names[-1] and any(len(c) == width and any(c) and not c[-1] for _, c in all_rows)
+    for number, cells in all_rows:
+        if not any(cells) or columns.is_repeated_in(cells):
             continue
-        if any(cells[width:]) or any(columns.names[len(cells) :]):
+        if any(cells[width:]) or (len(cells) > width and last_may_be_empty) or any(columns.names[len(cells) :]):
             hint = "; put quotes around text that holds the separator" if len(cells) > width else ""
             source.problems.add(f"{path}:{number}", f"the row has {len(cells)} cells, but the header has {width}{hint}")
         else:
