@@ -1,9 +1,10 @@
-"""Times stages 1 and 3 on a generated corpus of MuST-C's shape, through the command that users call.
+"""Times data preparation on a generated corpus of MuST-C's or CoVoST 2's shape, through the command that users call.
 
-    .venv/bin/python benchmarks/prepare.py --segments 23000 230000 --nj 1 2
+    .venv/bin/python benchmarks/prepare.py must_c --utterances 23000 230000 --nj 1 2
+    .venv/bin/python benchmarks/prepare.py covost2 --utterances 29000 290000
 
-230,000 segments are 400 hours, whose features take 47 GB in --scratch. The talks are links to one file.
-Memory is the peak of the whole process tree, read from Linux's /proc.
+Either corpus has about 400 hours at its real size, whose features take 47 GB in --scratch. The audio files are links to
+a few real ones. Memory is the peak of the whole process tree, read from Linux's /proc.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import av
 import numpy as np
 import soundfile
 from tabulate import tabulate
@@ -22,6 +24,7 @@ from tabulate import tabulate
 from espnet_dropdim.support.files import write_lines
 
 SEGMENTS_PER_TALK, TALK_SECONDS = 110, 1100
+DIFFERENT_CLIPS = 100
 
 
 def sentence(rng: random.Random, words: list[str], seconds: float) -> str:
@@ -30,10 +33,14 @@ def sentence(rng: random.Random, words: list[str], seconds: float) -> str:
     return " ".join(rng.choice(words) + mark for mark in marks).capitalize() + "."
 
 
-def generate(root: Path, segments: int) -> float:
-    """Returns the seconds of speech."""
+def vocabulary(rng: random.Random) -> list[str]:
+    return ["".join(rng.choices("etaoinshrdlucmwfgüß", k=rng.randint(2, 7))) for _ in range(30_000)]
+
+
+def generate_must_c(root: Path, segments: int) -> float:
+    """Segments of 16 kHz WAV talks. Returns the seconds of speech."""
     rng, talk, total = random.Random(0), root / "talk.wav", 0.0
-    words = ["".join(rng.choices("etaoinshrdlucmwfgüß", k=rng.randint(2, 7))) for _ in range(30_000)]
+    words = vocabulary(rng)
     root.mkdir()
     soundfile.write(talk, np.random.default_rng(0).normal(0, 0.05, TALK_SECONDS * 16_000), 16_000)
     for name, size in {"train": segments, "dev": segments // 160, "tst-COMMON": segments // 87}.items():
@@ -54,6 +61,40 @@ def generate(root: Path, segments: int) -> float:
     return total
 
 
+def write_mp3(path: Path, seconds: float) -> None:
+    """As Common Voice's clips are: 48 kHz, mono, 64 kbit/s."""
+    samples = np.random.default_rng(0).normal(0, 0.05, (1, round(seconds * 48_000))).astype(np.float32)
+    frame = av.AudioFrame.from_ndarray(samples, format="flt", layout="mono")
+    frame.sample_rate, frame.pts = 48_000, 0
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libmp3lame", rate=48_000, layout="mono", bit_rate=64_000)
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+
+
+def generate_covost2(root: Path, clips: int) -> float:
+    """Clips of 5.4 seconds on average, as the English ones are. Returns the seconds of speech."""
+    rng, total = random.Random(0), 0.0
+    words = vocabulary(rng)
+    (root / "clips").mkdir(parents=True)
+    durations = np.linspace(2, 8.8, DIFFERENT_CLIPS)
+    for number, duration in enumerate(durations):
+        write_mp3(root / f"{number}.mp3", duration)
+    validated, translations = ["client_id\tpath\tsentence"], ["path\ttranslation\tsplit"]
+    for number, split in enumerate(["train"] * clips + ["dev", "test"] * (clips // 19)):
+        name, original = f"common_voice_en_{number}.mp3", rng.randrange(DIFFERENT_CLIPS)
+        (root / "clips" / name).hardlink_to(root / f"{original}.mp3")
+        client = f"{number // 30:08x}" * 16
+        validated.append(f"{client}\t{name}\t{sentence(rng, words, 0.6 * durations[original])}")
+        translations.append(f"{name}\t{sentence(rng, words, 0.6 * durations[original])}\t{split}")
+        total += durations[original]
+    write_lines(root / "validated.tsv", validated)
+    write_lines(root / "covost_v2.en_de.tsv", translations)
+    return total
+
+
+GENERATORS = {"must_c": generate_must_c, "covost2": generate_covost2}
+
+
 def tree_memory(pid: int | str) -> int:
     try:
         pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
@@ -66,7 +107,7 @@ def tree_memory(pid: int | str) -> int:
 def measure(*words: object) -> tuple[float, float]:
     """(seconds, peak GB) of one command."""
     started, peak = time.monotonic(), 0
-    command = [sys.executable, "-m", "espnet_dropdim", "run", "must_c/st1", *map(str, words)]
+    command = [sys.executable, "-m", "espnet_dropdim", "run", *map(str, words)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             peak = max(peak, tree_memory(process.pid))
@@ -78,17 +119,18 @@ def measure(*words: object) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--segments", type=int, nargs="+", default=[23_000])
+    parser.add_argument("shape", choices=GENERATORS)
+    parser.add_argument("--utterances", type=int, nargs="+", default=[23_000], help="in the training set")
     parser.add_argument("--nj", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--scratch", type=Path, help="default: the system's temporary folder")
     args = parser.parse_args()
     rows = []
-    for segments in args.segments:
+    for segments in args.utterances:
         with tempfile.TemporaryDirectory(dir=args.scratch) as scratch:
             corpus, work = Path(scratch, "en-de"), Path(scratch, "work")
-            seconds = generate(corpus, segments)
+            seconds = GENERATORS[args.shape](corpus, segments)
             for jobs in args.nj:
-                common = ["--corpus", corpus, "--workdir", work, "--nj", jobs]
+                common = [f"{args.shape}/st1", "--corpus", corpus, "--workdir", work, "--nj", jobs]
                 data, data_peak = measure(*common, "--stop_stage", 1)
                 features, features_peak = measure(*common, "--stage", 3, "--stop_stage", 3)
                 rest, rest_peak = measure(*common, "--stage", 4, "--stop_stage", 10)
@@ -98,7 +140,7 @@ def main() -> None:
                     [segments, seconds / 3600, jobs, data, features, seconds / features / jobs, rest, again, peak]
                 )
                 shutil.rmtree(work)
-    headers = ["segments", "hours", "nj", "stage 1 (s)", "stage 3 (s)", "× real time a core", "4 to 10 (s)"]
+    headers = ["utterances", "hours", "nj", "stage 1 (s)", "stage 3 (s)", "× real time a core", "4 to 10 (s)"]
     print(tabulate(rows, [*headers, "up to date (s)", "peak GB"], "github", floatfmt=".1f"))
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from espnet_dropdim.data.decoder import AudioError, AudioInfo
 
 _FILES_PER_JOB = 500
-_MOST_BROKEN = 0.01  # a larger share of a corpus's clips is a bad download
+_MOST_BROKEN = 0.02  # a larger share of a corpus's clips is a bad download
 
 
 def _measure_files(paths: list[Path]) -> "list[AudioInfo | AudioError]":

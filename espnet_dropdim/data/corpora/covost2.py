@@ -2,16 +2,17 @@
 
 import csv
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from espnet_dropdim.data.corpora.archives import unpack
 from espnet_dropdim.data.corpora.records import Corpus, Sets, Source, Utterance, find_audio
 from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.progress import log
 
 # The set that each `split` goes to, by the makers' rule.
 _SETS = {"train": "train", "train_covost": "train", "dev": "dev", "test": "test"}
-_UNUSED_SPLITS = ("dev_covost", "test_covost")
 
 HELP = (
     "CoVoST 2 is described at https://github.com/facebookresearch/covost. Unpack version 4 of Common Voice in the "
@@ -63,12 +64,14 @@ def _join(translations: Path, common_voice: Path, source: Source) -> Sets:
     validated = common_voice / "validated.tsv"
     if not validated.exists():
         raise UserError(f"{validated} is missing. {HELP.format(src=source.src_lang, tgt=source.tgt_lang)}")
-    wanted = {}
-    for origin, (path, translation, split) in _rows(translations, ["path", "translation", "split"], source):
+    wanted, others = {}, Counter[str]()
+    for _, (path, translation, split) in _rows(translations, ["path", "translation", "split"], source):
         if split in _SETS:
             wanted[path] = (translation, _SETS[split])
-        elif split not in _UNUSED_SPLITS:
-            source.problems.add(origin, f"the split {split!r} is none of: {', '.join([*_SETS, *_UNUSED_SPLITS])}")
+        else:
+            others[split] += 1
+    for split, count in others.items():
+        log.info("  %s: %d rows of the split %r belong to no set", translations.name, count, split)
     total = len(wanted)
     sets: Sets = {name: [] for name in _SETS.values()}
     for origin, (path, sentence, client) in _rows(validated, ["path", "sentence", "client_id"], source):
