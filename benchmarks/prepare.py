@@ -8,6 +8,7 @@ a few real ones. Memory is the peak of the whole process tree, read from Linux's
 """
 
 import argparse
+import os
 import random
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -104,9 +106,20 @@ def tree_memory(pid: int | str) -> int:
     return pages * 4096 + sum(map(tree_memory, children))
 
 
-def measure(*words: object) -> tuple[float, float]:
-    """(seconds, peak GB) of one command."""
-    started, peak = time.monotonic(), 0
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float  # of all its processes. Other work on the machine changes this much less
+    peak_gb: float
+
+
+def children_cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def measure(*words: object) -> Cost:
+    """Runs one command."""
+    started, cpu_before, peak = time.monotonic(), children_cpu_seconds(), 0
     command = [sys.executable, "-m", "espnet_dropdim", "run", *map(str, words)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -114,7 +127,7 @@ def measure(*words: object) -> tuple[float, float]:
             time.sleep(0.05)
     if process.returncode:
         raise SystemExit(process.returncode)
-    return time.monotonic() - started, peak / 1e9
+    return Cost(time.monotonic() - started, children_cpu_seconds() - cpu_before, peak / 1e9)
 
 
 def main() -> None:
@@ -131,17 +144,19 @@ def main() -> None:
             seconds = GENERATORS[args.shape](corpus, segments)
             for jobs in args.nj:
                 common = [f"{args.shape}/st1", "--corpus", corpus, "--workdir", work, "--nj", jobs]
-                data, data_peak = measure(*common, "--stop_stage", 1)
-                features, features_peak = measure(*common, "--stage", 3, "--stop_stage", 3)
-                rest, rest_peak = measure(*common, "--stage", 4, "--stop_stage", 10)
-                again, _ = measure(*common, "--stop_stage", 10)
-                peak = max(data_peak, features_peak, rest_peak)
-                rows.append(
-                    [segments, seconds / 3600, jobs, data, features, seconds / features / jobs, rest, again, peak]
-                )
+                costs = {
+                    "stage 1": measure(*common, "--stop_stage", 1),
+                    "stage 3": measure(*common, "--stage", 3, "--stop_stage", 3),
+                    "4 to 10": measure(*common, "--stage", 4, "--stop_stage", 10),
+                    "up to date": measure(*common, "--stop_stage", 10),
+                }
+                row = {"utterances": segments, "hours": seconds / 3600, "nj": jobs}
+                row |= {name: f"{cost.seconds:.1f} s, {cost.cpu_seconds:.1f} s of CPU" for name, cost in costs.items()}
+                row["× real time a core"] = round(seconds / costs["stage 3"].cpu_seconds)
+                row["peak GB"] = max(cost.peak_gb for cost in costs.values())
+                rows.append(row)
                 shutil.rmtree(work)
-    headers = ["utterances", "hours", "nj", "stage 1 (s)", "stage 3 (s)", "× real time a core", "4 to 10 (s)"]
-    print(tabulate(rows, [*headers, "up to date (s)", "peak GB"], "github", floatfmt=".1f"))
+    print(tabulate(rows, "keys", "github", floatfmt=".1f"))
 
 
 if __name__ == "__main__":
