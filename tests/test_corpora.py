@@ -6,6 +6,7 @@ import io
 import json
 import shutil
 import tarfile
+import tempfile
 import threading
 import zipfile
 from dataclasses import replace
@@ -14,6 +15,7 @@ import pytest
 import yaml
 from helpers import sentence, snapshot, write, write_audio, write_must_c
 
+from espnet_dropdim.data import audio
 from espnet_dropdim.data.corpora import CORPORA
 from espnet_dropdim.data.corpora.locate import text_checksum
 from espnet_dropdim.data.corpora.records import Download
@@ -128,6 +130,24 @@ def test_doctor_reports_a_corpus_and_changes_nothing(cli, must_c, tmp_path, monk
         report = cli("doctor", "--corpus", path)
         assert "must_c corpus" in report and "train: 12 utterances, 0.00 hours" in report and "no problems" in report
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("kind", ["gztar", "zip"])
+def test_doctor_keeps_one_audio_file_of_an_archive_at_a_time(kind, cli, must_c, tmp_path, monkeypatch):
+    scratch, on_disk, measure = tmp_path / "scratch", [], audio.measure
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+
+    def counting(path):
+        on_disk.append(sum(file.stat().st_size > 0 for file in scratch.rglob("*.wav")))
+        return measure(path)
+
+    monkeypatch.setattr(audio, "measure", counting)
+    assert "no problems" in cli("doctor", "--corpus", shutil.make_archive(tmp_path / "a", kind, must_c.parent))
+    assert on_disk == [1, 1, 1]
+    talk = must_c / "data/train/wav/ted_1.wav"
+    talk.write_bytes(talk.read_bytes()[:50_000])
+    cli("doctor", "--corpus", shutil.make_archive(tmp_path / "a", kind, must_c.parent), fails=True)
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -259,9 +279,9 @@ def test_the_real_tst_common_stays_whole(tiny_run, must_c, shared, tmp_path):
 
 @pytest.mark.parametrize("kind", ["FLAC", "OGG", "AIFF", "NIST", "W64", "RF64", "MP3", "WAV GSM610", "WAV G721_32"])
 def test_each_audio_format_is_read_whole_and_refused_when_cut_short(kind, stage1, tmp_path):
-    audio = write_audio(tmp_path / "audio", 5, **dict(zip(["format", "subtype"], kind.split(), strict=False)))
+    file = write_audio(tmp_path / "audio", 5, **dict(zip(["format", "subtype"], kind.split(), strict=False)))
     manifest = write(tmp_path / "m.csv", ["id,audio,start,end,transcript", "a,audio,0,2,x", "b,audio,3,5,y"])
     stage1("custom/asr1", manifest, "--stop_stage", 3)
     assert list(read_table(tmp_path / "work/dump/fbank/train/utt2num_frames").values()) == ["198"]
-    audio.write_bytes(audio.read_bytes()[: audio.stat().st_size // 2])
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
     assert "m.csv:" in stage1("custom/asr1", manifest, fails=True)

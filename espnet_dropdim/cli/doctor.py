@@ -7,10 +7,10 @@ import tempfile
 from pathlib import Path
 
 from espnet_dropdim.data.corpora import CORPORA, TEXT_CORPORA
-from espnet_dropdim.data.corpora.archives import unpack
+from espnet_dropdim.data.corpora.archives import unpack_without_audio
 from espnet_dropdim.data.corpora.check import read_and_check
 from espnet_dropdim.data.corpora.locate import check_language, find_archives, find_root
-from espnet_dropdim.data.corpora.records import Corpus, Source
+from espnet_dropdim.data.corpora.records import Corpus, Measured, Source
 from espnet_dropdim.launch.cluster import Cluster, describe
 from espnet_dropdim.recipe.recipes import read_recipe, recipe_names
 from espnet_dropdim.support.errors import UserError
@@ -68,15 +68,19 @@ def _languages(name: str, src: str | None, tgt: str | None) -> tuple[str, str]:
     return src or data.src_lang, tgt or data.tgt_lang
 
 
-def check_corpus(path: Path, src: str | None, tgt: str | None) -> bool:
-    """Print the sets and problems of whichever corpus lies at `path`. Returns whether it is fit to use."""
+def check_corpus(path: Path, src: str | None, tgt: str | None, measured: Measured | None = None) -> bool:
+    """Print the sets and problems of whichever corpus lies at `path`. Returns whether it is fit to use.
+
+    `measured` stands in for the audio of an archive, which is not kept.
+    """
+    measured = measured or {}
     if not path.exists():
         raise UserError(f"--corpus {path} does not exist")
     known = {name: _languages(name, src, tgt) for name, corpus in CORPORA.items() if not corpus.generate}
     for name, langs in known.items():
         corpus = CORPORA[name]
         if corpus.marker and (root := find_root(corpus, path, *langs)):
-            return _report(name, corpus, Source(root, *langs))
+            return _report(name, corpus, Source(root, *langs, measured=measured))
     for name in ("ptb", "wikitext2"):
         if root := find_root(TEXT_CORPORA[name], path, "en", "en"):
             return _report(name, TEXT_CORPORA[name], Source(root, "en", "en"))
@@ -85,11 +89,10 @@ def check_corpus(path: Path, src: str | None, tgt: str | None) -> bool:
     archives = [a for name, langs in known.items() for a in find_archives(CORPORA[name], path, *langs)]
     if archives:
         with tempfile.TemporaryDirectory() as scratch:
-            unpack(list(dict.fromkeys(archives)), Path(scratch))
-            return check_corpus(Path(scratch), src, tgt)
-    return _report(
-        "custom", CORPORA["custom"], Source(find_root(CORPORA["custom"], path, *langs) or path, *known["custom"])
-    )
+            measured = unpack_without_audio(list(dict.fromkeys(archives)), Path(scratch))
+            return check_corpus(Path(scratch), src, tgt, measured)
+    root = find_root(CORPORA["custom"], path, *known["custom"]) or path
+    return _report("custom", CORPORA["custom"], Source(root, *known["custom"], measured=measured))
 
 
 def _report(name: str, corpus: Corpus, source: Source) -> bool:

@@ -8,17 +8,13 @@ import zipfile
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 from tqdm.utils import CallbackIOWrapper
 
-from espnet_dropdim.data.corpora.records import is_audio
+from espnet_dropdim.data.corpora.records import Measured, is_audio
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.progress import log, progress_bar
-
-if TYPE_CHECKING:
-    from espnet_dropdim.data.decoder import AudioError, AudioInfo
 
 OnFile = Callable[[Path], None]  # is called as soon as a file has been written
 
@@ -81,7 +77,7 @@ def unpack(archives: Sequence[Path], folder: Path) -> None:
     _extract(archives, folder, lambda path: None)
 
 
-def unpack_without_audio(archives: Sequence[Path], folder: Path) -> "dict[Path, AudioInfo | AudioError]":
+def unpack_without_audio(archives: Sequence[Path], folder: Path) -> Measured:
     """For checking a corpus in little space: each audio file is measured as it comes, and then emptied."""
     from espnet_dropdim.data.audio import measure
 

@@ -11,6 +11,8 @@ from espnet_dropdim.support.files import read_lines
 if TYPE_CHECKING:
     from espnet_dropdim.data.decoder import AudioError, AudioInfo
 
+Measured = dict[Path, "AudioInfo | AudioError"]
+
 AUDIO_SUFFIXES = (
     *(".wav", ".flac", ".opus", ".ogg", ".sph", ".mp3", ".m4a", ".aac", ".webm", ".oga", ".wma", ".amr"),
     *(".aif", ".aiff", ".caf", ".mp4", ".mkv", ".mov", ".avi"),
@@ -44,7 +46,7 @@ class Source:
     translates: bool = True  # whether the task does. It settles what a manifest's only text, `tgt_text`, is
     problems: Problems = field(default_factory=Problems)  # these stop every task
     audio_problems: Problems = field(default_factory=Problems)  # these stop only the tasks that use speech
-    measured: "dict[Path, AudioInfo | AudioError]" = field(default_factory=dict)  # the audio files seen so far
+    measured: Measured = field(default_factory=dict)  # the audio files seen so far
     touched: set[Path] = field(default_factory=set)
     ignored: list[Path] = field(default_factory=list)  # what looks like data, but belongs to no set
 

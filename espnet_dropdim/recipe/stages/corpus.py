@@ -5,13 +5,14 @@ from functools import partial
 from pathlib import Path
 
 from espnet_dropdim.data.corpora.archives import is_archive, unpack
-from espnet_dropdim.data.corpora.check import Checked, read_and_check
+from espnet_dropdim.data.corpora.check import read_and_check
 from espnet_dropdim.data.corpora.locate import check_language, download, find_archives, find_root
 from espnet_dropdim.data.corpora.records import Source
 from espnet_dropdim.data.datadir import write_data_folder
 from espnet_dropdim.data.text import RULES_VERSION
 from espnet_dropdim.experiment import formats
 from espnet_dropdim.recipe.layout import Layout
+from espnet_dropdim.recipe.stages import misread
 from espnet_dropdim.recipe.steps import Step, Steps, is_whole, replacing
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.errors import Problems, UserError
@@ -58,7 +59,7 @@ def _obtain(layout: Layout, path: Path | None) -> tuple[Path, list[Path]]:
     """The corpus's top folder, unpacked, downloaded or generated where need be, and the archives it came from."""
     corpus, langs = layout.corpus, (layout.run.data.src_lang, layout.run.data.tgt_lang)
     name, advice = layout.run.corpus_name, corpus.help.format(src=langs[0], tgt=langs[1])
-    archives = []
+    marker, archives = corpus.marker.format(src=langs[0], tgt=langs[1]), []
     if path is not None:
         if not path.exists():
             raise UserError(f"--corpus {path} does not exist. {advice}")
@@ -66,9 +67,7 @@ def _obtain(layout: Layout, path: Path | None) -> tuple[Path, list[Path]]:
             return root, []
         check_language(corpus, path, *langs)
         if not (archives := find_archives(corpus, path, *langs)):
-            raise UserError(
-                f"--corpus {path}: found no {name} corpus with {corpus.marker.format(tgt=langs[1])}. {advice}"
-            )
+            raise UserError(f"--corpus {path}: found no {name} corpus with {marker}. {advice}")
         key = _states(archives)
         step = Step(Path("downloads", "_".join(archives[0].name.split())), key, partial(unpack, archives))
     elif corpus.generate:
@@ -81,15 +80,8 @@ def _obtain(layout: Layout, path: Path | None) -> tuple[Path, list[Path]]:
         steps.ensure(step)
     if not (root := find_root(corpus, step.folder, *langs)):
         check_language(corpus, step.folder, *langs)
-        raise UserError(f"{path or name} holds no {corpus.marker.format(tgt=langs[1])}. {advice}")
+        raise UserError(f"{path or name} holds no {marker}. {advice}")
     return root, archives
-
-
-def _contents(checked: Checked) -> list[str]:
-    """Which of audio, transcript and translation the sets all have."""
-    firsts = [utterances[0] for utterances in checked.sets.values()]
-    texts = [side for side in ("transcript", "translation") if all(getattr(u, side) is not None for u in firsts)]
-    return ["audio", *texts] if checked.has_audio else texts
 
 
 def _refuse(problems: Problems) -> None:
@@ -125,13 +117,16 @@ def _key(layout: Layout, path: Path | str | None) -> tuple[object, ...]:
 def _build(layout: Layout, path: Path | None, folder: Path) -> None:
     run, langs = layout.run, (layout.run.data.src_lang, layout.run.data.tgt_lang)
     root, archives = _obtain(layout, path)
-    source = Source(root, *langs)
-    checked = read_and_check(layout.corpus, source)
+    source = Source(root, *langs, run.task.translates)
+    checked = read_and_check(layout.corpus, source, run.machine.nj)
     _refuse(Problems(checked.problems + (checked.audio_problems if run.task.speech else [])))
-    contents = _contents(checked)
+    contents = checked.contents
     if lacking := run.task.needs - set(contents):
         where = f"a manifest column; in a Kaldi folder wav.scp, `text` or text.{langs[0]}, and text.{langs[1]}"
-        raise UserError(f"{run.recipe} needs the {' and '.join(sorted(lacking))} of every set in {root} ({where})")
+        raise UserError(
+            f"{run.recipe} needs the {' and '.join(sorted(lacking))} of the training and validation sets in {root} "
+            f"({where}; --src_lang and --tgt_lang name the languages). It found:\n{checked.report()}"
+        )
 
     audio = {u.audio for utterances in checked.sets.values() for u in utterances if u.audio}
     watched = _states({*source.touched, *archives}, audio)
@@ -154,7 +149,8 @@ def _build(layout: Layout, path: Path | None, folder: Path) -> None:
         "path": path,
         "sets": [name + layout.suffix for name in checked.sets],
         "contents": contents,
-        "can_train_asr": all(checked.sets[name][0].transcript is not None for name in ("train", layout.corpus.valid)),
+        "can_train_asr": "transcript" in contents,
+        "reader": misread.READER_VERSION,
         "archives": archives,
         "watched": watched,
         "text_rules": RULES_VERSION,
@@ -172,7 +168,9 @@ def _is_current(layout: Layout, record: Config, skipped: bool) -> bool:
     if any(name not in record["archives"] or Path(name).exists() for name in changed):
         return False
     whole = all(is_whole(layout.data(name), run.corpus_name) for name in record["sets"])
-    return whole and run.task.needs <= set(record["contents"])
+    if not (whole and run.task.needs <= set(record["contents"])):
+        return False
+    return misread.has_experiments(layout) or not misread.in_corpus(layout)
 
 
 def data(layout: Layout) -> Iterator[Step]:

@@ -9,6 +9,7 @@ from espnet_dropdim.recipe.espnet_configs import training_config, training_table
 from espnet_dropdim.recipe.layout import SPLITS, Layout
 from espnet_dropdim.recipe.model_jobs import job_log
 from espnet_dropdim.recipe.run import Run
+from espnet_dropdim.recipe.stages import misread
 from espnet_dropdim.recipe.stages.shorter_run import go_on_from_shorter_run
 from espnet_dropdim.support.errors import DamagedFile, UserError
 from espnet_dropdim.support.files import copy_file, digest_files
@@ -182,6 +183,7 @@ def train(layout: Layout, title: str, wait: bool) -> None:
             return
         record = _new_record(layout)
         begun = _check_that_it_can_go_on(run, record.identity)
+        misread.check_before_training(layout, begun)
         log.info("%s: %s", title, run.exp)
         if not begun:
             _begin(layout, record)
