@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,17 @@ def shared():
     if not (folder / "oracles").is_dir():
         pytest.skip("needs the real corpora and reference outputs in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def old_release(tmp_path_factory):
+    """The source of commit 52a5b00, to put on a PYTHONPATH."""
+    source = tmp_path_factory.mktemp("release")
+    archive = subprocess.run(["git", "-C", Path(__file__).parents[1], "archive", "52a5b00"], capture_output=True)
+    if archive.returncode and not os.environ.get("CI"):
+        pytest.skip("needs the project's git history")
+    subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
+    return source
 
 
 @pytest.fixture

@@ -13,9 +13,6 @@ import torch
 import yaml
 from helpers import TINY, write, write_must_c
 
-from espnet_dropdim.support.config import SHARE
-
-COMMIT = "52a5b00"
 SHORT = ["--inference_args", "--beam_size 2 --maxlenratio -3 --maxlen_margin 0"]
 SMALL_LM = "--lm_conf embed_dim=8 --lm_conf hidden_size=8 --max_epoch 1 --batch_size 2"
 MUST_C = ["--corpus", "en-de", "--workdir", "work/must_c", "--ngpu", "0"]
@@ -46,14 +43,9 @@ main(killed)
 
 
 @pytest.fixture(scope="module")
-def stored(tmp_path_factory):
+def stored(old_release, tmp_path_factory):
     """The folder that the old release worked in."""
-    source, folder = tmp_path_factory.mktemp("release"), tmp_path_factory.mktemp("format_1")
-    archive = subprocess.run(["git", "-C", SHARE, "archive", COMMIT], capture_output=True)
-    if archive.returncode and not os.environ.get("CI"):
-        pytest.skip("needs the project's git history")
-    subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
-
+    folder = tmp_path_factory.mktemp("format_1")
     write_must_c(folder)
     write(folder / "in.txt", ["One, two!"])
     study = {"recipes": ["must_c/mt1"], "methods": ["ls", "drophead"], "analysis": {"test_noise": {"rates": [0.1]}}}
@@ -64,7 +56,7 @@ def stored(tmp_path_factory):
     done = subprocess.run(
         [sys.executable, "-c", WRITER, json.dumps([*commands, ["run", *KILLED]])],
         cwd=folder,
-        env=os.environ | {"PYTHONPATH": str(source)},
+        env=os.environ | {"PYTHONPATH": str(old_release)},
         capture_output=True,
         text=True,
     )

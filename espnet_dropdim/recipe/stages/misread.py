@@ -105,7 +105,7 @@ def check_before_training(layout: Layout, begun: bool) -> None:
     faults = {layout.record_folder: in_corpus(layout)}
     if layout.run.task.speech:
         faults |= {
-            layout.features(name): in_features(layout, name) for name in [layout.training_set, *layout.scored_sets]
+            layout.features(name): in_features(layout, name) for name in [layout.training_set, *layout.decoded_sets]
         }
     folders = [folder for folder, fault in faults.items() if fault]
     if not folders:
