@@ -235,6 +235,15 @@ def test_iwslt_with_a_blind_test_set(src, tgt, prepare, cli, corpus, table, tmp_
     cli("doctor", "--corpus", corpus, fails=True)
 
 
+@pytest.mark.parametrize("task", ["st", "mt"])
+def test_a_blind_test_set_is_decoded_where_it_has_the_models_input(task, tiny_run, corpus, tmp_path):
+    write_iwslt(corpus)
+    tiny_run(f"custom/{task}1", "--corpus", corpus, "--src_lang", "que", "--tgt_lang", "spa", f"--{task}_tag", "t")
+    experiment = tmp_path / f"work/exp/{task}_t"
+    assert list(json.loads((experiment / "results.json").read_text())) == ["dev"]
+    assert [len(read_lines(path)) for path in experiment.glob("decode*/score/test.*")] == ([3] if task == "st" else [])
+
+
 @pytest.mark.parametrize("form", ["manifest", "kaldi", "clips", "text"])
 def test_a_test_set_without_references(form, prepare, cli, corpus, table):
     clips = write_clips(corpus / "train", 4)
