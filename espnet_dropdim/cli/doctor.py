@@ -52,14 +52,14 @@ def check_slurm(path: Path | None) -> bool:
         return True
     cluster = Cluster(path)
     try:
-        for kind, settings in (("training", cluster.settings), ("data", cluster.data)):
-            has = describe(settings.get("partition"))
-            name = settings.get("partition") or "the default partition"
+        for kind, resources in (("training", cluster.training), ("data", cluster.data)):
+            has = describe(resources.partition)
+            name = resources.partition or "the default partition"
             gpus = "GPUs" if has.has_gpus else "no GPUs"
             print(f"Slurm: {kind} jobs go to {name}, with up to {has.cpus} CPUs a node and {gpus}")
     except UserError as error:
         print(f"Slurm: {error}")
-        return path is None and not any(map(cluster.settings.get, ("partition", "account")))  # Slurm may be unused
+        return path is None and not (cluster.training.partition or cluster.training.account)  # Slurm may be unused
     return True
 
 

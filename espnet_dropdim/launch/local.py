@@ -2,9 +2,11 @@
 
 import multiprocessing
 import os
+import shutil
+import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from unittest import mock
 
 from espnet_dropdim.launch import status
@@ -57,6 +59,15 @@ def _visible_gpus() -> list[str]:
     ]
 
 
+@cache
+def _one_process_a_card() -> bool:
+    """Whether a GPU here is in exclusive-process mode."""
+    if not shutil.which("nvidia-smi"):
+        return False
+    command = ["nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"]
+    return "Exclusive" in subprocess.run(command, capture_output=True, text=True, check=False).stdout
+
+
 def choose_gpus(wanted: int, share: float, taken: Mapping[str, list[float]]) -> list[str] | None:
     """The least loaded GPUs that have room for this `share` of their memory, or None. `taken` is what each holds."""
     roomy = [gpu for gpu, shares in taken.items() if len(shares) < MOST_ON_A_GPU and sum(shares) + share <= 1]
@@ -74,7 +85,7 @@ class _Scheduler:
         """Of a GPU's memory: all, until a run of that recipe has shown in an epoch what it takes."""
         histories = [other.history() for other in self.jobs if other.run.recipe == job.run.recipe]
         seen = [history["gpu_share"] for history in histories if history and history["gpu_share"]]
-        if job in self.alone or not seen or count_gpus(job.run.machine.ngpu) > 1:
+        if job in self.alone or not seen or count_gpus(job.run.machine.ngpu) > 1 or _one_process_a_card():
             return 1.0
         return min(1.0, 1.25 * max(seen) + 0.05)
 

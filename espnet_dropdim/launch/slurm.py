@@ -1,25 +1,32 @@
-"""Runs jobs under Slurm. Its own dependencies chain them, so nothing has to stay alive on the login node."""
+"""Runs jobs under Slurm. Its own dependencies chain them, so once all are queued nothing has to stay alive here."""
 
 import os
 import signal
 import time
-from collections import deque
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import submitit
 
 from espnet_dropdim.launch import status
 from espnet_dropdim.launch.cluster import Cluster, call
 from espnet_dropdim.launch.jobs import Job, check_settings, finished
+from espnet_dropdim.launch.sbatch import (
+    Queued,
+    QueueIsFull,
+    Refused,
+    check_log_folder,
+    read_queue,
+    sbatch,
+    why_it_failed,
+)
 from espnet_dropdim.support.errors import UserError, exit_on_error
 from espnet_dropdim.support.files import digest, locked
 from espnet_dropdim.support.progress import log, show_progress
 from espnet_dropdim.tasks import StageNumber
 
-MOST_TIME_OUTS, LOG_LINES = 50, 20
+SECONDS_BETWEEN_TRIES = 120  # after a full queue, where none of this user's jobs has left it
 
 
 class _Task(submitit.helpers.Checkpointable):
@@ -43,9 +50,9 @@ class _Task(submitit.helpers.Checkpointable):
             os.environ.update(RANK=str(here.node), WORLD_SIZE=str(here.num_nodes))
         try:
             if self.gpus:
-                from espnet_dropdim.support.devices import prepare_device
+                from espnet_dropdim.support.devices import choose_device
 
-                prepare_device(self.gpus)
+                choose_device(self.gpus)  # only checks, so that each card is left to its own process
             if here.node:
                 job.follow(here.node)
             else:
@@ -64,68 +71,30 @@ def _name(job: Job) -> str:
     return f"{job.name[:60]}{_mark(job)}{job.request[:6]}"
 
 
-def _queue() -> dict[str, tuple[str, str]]:
-    """(id, state) by name, of this user's jobs."""
-    listing = call("squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%i|%T|%r|%j")
-    rows = (line.split("|", 3) for line in listing.splitlines())
-    return {
-        name: (number, f"queued ({reason})" if state == "PENDING" else "running")
-        for number, state, reason, name in rows
-    }
+def _among(jobs: Sequence[Job], queue: list[Queued]) -> dict[Job, Queued]:
+    by_name = {entry.name: entry for entry in queue}
+    return {job: by_name[_name(job)] for job in jobs if _name(job) in by_name}
 
 
 def queued_states(jobs: Sequence[Job]) -> dict[Job, str]:
-    queue = _queue()
-    return {job: queue[_name(job)][1] for job in jobs if _name(job) in queue}
+    return {job: entry.state for job, entry in _among(jobs, read_queue()).items()}
 
 
-def _submit(job: Job, cluster: Cluster, needs: list[str], after: list[str]) -> str:
-    machine = job.run.machine
-    gpus = 0
-    if job.uses_model and job.first <= StageNumber.DECODE:
-        gpus = cluster.default_gpus() if machine.ngpu is None else machine.ngpu
-    parameters = cluster.parameters(job.uses_model, gpus, machine.num_nodes if job.trains else 1)
-    parameters["additional_parameters"] |= {"requeue": True, "kill-on-invalid-dep": "yes"}
-    waits = [f"{kind}:{':'.join(ids)}" for kind, ids in (("afterok", needs), ("afterany", after)) if ids]
-    executor = submitit.SlurmExecutor(job.folder, MOST_TIME_OUTS)
-    executor.update_parameters(
-        **parameters,
-        job_name=_name(job),
-        dependency=",".join(waits) or None,
-        stderr_to_stdout=True,
-        srun_args=["--kill-on-bad-exit=1", f"--cpus-per-task={parameters['cpus_per_task']}"],
-        wckey=None,
-    )
-    job.note_error(None)
+def count_gpus(job: Job, cluster: Cluster) -> int:
+    """On each of its nodes."""
+    if not job.uses_model or job.first > StageNumber.DECODE:
+        return 0
+    asked = job.run.machine.ngpu
+    return cluster.default_gpus() if asked is None else asked
+
+
+@contextmanager
+def _outliving_the_terminal() -> Iterator[None]:
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
-        return executor.submit(_Task(job, gpus)).job_id
-    except submitit.core.utils.FailedJobError as error:
-        raise UserError(f"Slurm refused {job.title}; check {cluster.path} and --ngpu: {str(error).strip()}") from None
-
-
-def submit(jobs: Sequence[Job], cluster: Cluster) -> dict[Job, str]:
-    """Queue what is neither done nor queued already. Returns the id of each job that is not done."""
-    with ExitStack() as stack:
-        for workdir in sorted({job.run.workdir for job in jobs}):
-            if "%" in str(workdir):
-                raise UserError(
-                    f"Slurm cannot write logs under {workdir}, since it holds a %; choose another --workdir"
-                )
-            stack.enter_context(locked(workdir / "jobs/.submit.lock"))
-        stack.callback(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, signal.SIG_IGN))
-        queue, done = _queue(), finished(jobs)
-        ids = {job: queue[_name(job)][0] for job in jobs if _name(job) in queue}
-        missing = [job for job in jobs if job not in done and job not in ids]
-        for place, problem in check_settings(missing).items():
-            raise UserError(f"{missing[place].title}: {problem}")
-        for job in missing:
-            # It also waits, whatever their outcome, for jobs that write the same folders.
-            after = [number for name, (number, _) in queue.items() if _mark(job) in name]
-            if not job.uses_model:
-                after += [ids[other] for other in ids if not other.uses_model and other.run.workdir == job.run.workdir]
-            ids[job] = _submit(job, cluster, [ids[need] for need in job.needs if need in ids], after)
-    log.info("%d jobs: %d submitted, %d already queued", len(jobs), len(missing), len(ids) - len(missing))
-    return ids
+        yield
+    finally:
+        signal.signal(signal.SIGHUP, before)
 
 
 def _succeeded(job: Job) -> bool:
@@ -134,43 +103,140 @@ def _succeeded(job: Job) -> bool:
     return job.is_done()
 
 
-def _why(job: Job, number: str) -> str:
-    path = Path(job.folder, f"{number}_0_log.out")
-    if not path.exists():
-        return f"Slurm job {number} was cancelled before it began"
-    with path.open(encoding="utf-8", errors="replace") as file:
-        tail = "".join(f"    {line}" for line in deque(file, LOG_LINES))
-    return f"{job.error() or f'Slurm job {number} was cancelled or killed'}\n  The end of {path}:\n{tail.rstrip()}"
+class _Launch:
+    """Each job goes from `held` to `submitted`, and from there to `done` or `failures`."""
+
+    def __init__(self, jobs: Sequence[Job], cluster: Cluster) -> None:
+        self.jobs, self.cluster = jobs, cluster
+        self.held: list[Job] = []  # in order, so that a job is submitted after those that it needs
+        self.submitted: dict[Job, str] = {}  # with its number in Slurm
+        self.done: set[Job] = set()
+        self.failures: dict[Job, str] = {}
+        self.pause, self.summarised = 1.0, time.monotonic()
+        self.full_at, self.refused = 0, 0.0  # the length of the queue when it was last full, and the time
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """So that two commands do not submit the same job."""
+        with ExitStack() as stack:
+            for workdir in sorted({job.run.workdir for job in self.jobs}):
+                check_log_folder(workdir)
+                stack.enter_context(locked(workdir / "jobs/.submit.lock"))
+            yield
+
+    def begin(self) -> None:
+        """Queue what is neither done nor queued already, as far as there are places."""
+        with self._alone():
+            self.submitted = {job: entry.number for job, entry in _among(self.jobs, read_queue()).items()}
+            self.done = finished(self.jobs) - set(self.submitted)
+            self.held = [job for job in self.jobs if job not in self.done and job not in self.submitted]
+            for place, problem in check_settings(self.held).items():
+                raise UserError(f"{self.held[place].title}: {problem}")
+            for job in self.held:
+                job.note_error(None)
+            already = len(self.submitted)
+            self._fill(read_queue())
+        log.info("%d jobs: %d submitted, %d already queued", len(self.jobs), len(self.submitted) - already, already)
+
+    def _submit(self, job: Job, queue: list[Queued]) -> str:
+        needs = [self.submitted[need] for need in job.needs if need in self.submitted]
+        # It also waits, whatever their outcome, for jobs that write the same folders.
+        after = [entry.number for entry in queue if _mark(job) in entry.name]
+        if not job.uses_model:
+            beside = [other for other in self.submitted if other.run.workdir == job.run.workdir]
+            after += [self.submitted[other] for other in beside if not other.uses_model]
+        waits = [f"{kind}:{':'.join(ids)}" for kind, ids in (("afterok", needs), ("afterany", after)) if ids]
+        gpus = count_gpus(job, self.cluster)
+        parameters = self.cluster.parameters(job.uses_model, gpus, job.run.machine.num_nodes if job.trains else 1)
+        parameters |= {"job_name": _name(job), "dependency": ",".join(waits) or None}
+        return sbatch(_Task(job, gpus), job.folder, parameters).job_id
+
+    def _fill(self, queue: list[Queued]) -> None:
+        """Submit held jobs until the queue is full."""
+        length, found = len(queue), _among(self.held, queue)
+        for job in list(self.held):
+            if job in found:  # another command has submitted it
+                self.submitted[job] = found[job].number
+            elif self.cluster.max_jobs and length >= self.cluster.max_jobs:
+                return
+            else:
+                try:
+                    self.submitted[job] = self._submit(job, queue)
+                except Refused as error:
+                    # A limit of the user's own that takes no job at all will never have a place.
+                    if isinstance(error, QueueIsFull) and (length or "PerUser" not in str(error)):
+                        self.full_at, self.refused = length, time.monotonic()
+                        return
+                    raise Refused(f"Slurm refused {job.title}; check {self.cluster.path} and --ngpu: {error}") from None
+                length += 1
+            self.held.remove(job)
+
+    def _may_have_a_place(self, queue: list[Queued]) -> bool:
+        if self.cluster.max_jobs and len(queue) >= self.cluster.max_jobs:
+            return False
+        return not self.refused or len(queue) < self.full_at or time.monotonic() - self.refused > SECONDS_BETWEEN_TRIES
+
+    def _end(self, job: Job, failure: str | None) -> None:
+        if failure:
+            self.failures[job] = failure
+        else:
+            self.done.add(job)
+        ended = len(self.done) + len(self.failures)
+        log.info("[%d/%d] %s: %s", ended, len(self.jobs), job.title, "failed" if failure else "done")
+
+    def _note_those_that_ended(self, queued: dict[Job, Queued]) -> None:
+        for job in self.jobs:
+            failed = [need for need in job.needs if need in self.failures]
+            if job in self.held and failed:
+                self.held.remove(job)
+            elif job not in self.submitted or job in queued or any(need in self.submitted for need in job.needs):
+                continue
+            number = self.submitted.pop(job, "")
+            if failed:
+                self._end(job, f"it needs {failed[0].title}, which failed")
+            elif _succeeded(job):
+                self._end(job, None)
+            else:
+                self._end(job, why_it_failed(job.folder, number, job.error()))
+                job.note_error(self.failures[job])
+
+    def watch(self) -> None:
+        """Look at the queue once more, a little later."""
+        time.sleep(self.pause)
+        self.pause = min(1.05 * self.pause, 30)
+        try:
+            queue = read_queue()
+            queued = _among(list(self.submitted), queue)
+            self._note_those_that_ended(queued)
+            if self.held and self._may_have_a_place(queue):
+                with self._alone():
+                    self._fill(read_queue())
+        except UserError as error:  # a busy controller is no reason to stop watching
+            if isinstance(error, Refused) and not self.submitted:
+                raise
+            log.warning("%s", error)
+            return
+        if time.monotonic() - self.summarised > status.SECONDS_BETWEEN_SUMMARIES:
+            states = {job: queued[job].state if job in queued else "queued" for job in self.submitted}
+            log.info("%s", status.summary(status.states(self.jobs, self.done, states)))
+            self.summarised = time.monotonic()
 
 
 def launch(jobs: Sequence[Job], cluster: Cluster) -> dict[Job, str]:
     """Submit, and watch until the jobs have left the queue. Returns why each job that failed did."""
-    waiting, failures = submit(jobs, cluster), {}
-    done, pause, summarised = set(jobs) - set(waiting), 1.0, time.monotonic()
-    if waiting:
+    progress = _Launch(jobs, cluster)
+    with _outliving_the_terminal():
+        progress.begin()
+        if progress.held:
+            log.info(
+                "The queue is full, so this command submits the other %d as places come free. It goes on if the "
+                "terminal closes; if it is stopped, run it again.",
+                len(progress.held),
+            )
+        while progress.held:
+            progress.watch()
+    if progress.submitted:
         log.info("You may close this terminal: the jobs go on, and the same command watches them again.")
-    while waiting:
-        time.sleep(pause)
-        pause = min(1.05 * pause, 30)
-        try:
-            queued = queued_states(list(waiting))
-        except UserError as error:  # a busy controller is no reason to stop watching
-            log.warning("%s", error)
-            continue
-        for job in [job for job in jobs if job in waiting and job not in queued]:
-            if any(need in waiting for need in job.needs):
-                continue
-            number = waiting.pop(job)
-            if failed := [need for need in job.needs if need in failures]:
-                failures[job] = f"it needs {failed[0].title}, which failed"
-            elif _succeeded(job):
-                done.add(job)
-            else:
-                failures[job] = _why(job, number)
-                job.note_error(failures[job])
-            outcome = "done" if job in done else "failed"
-            log.info("[%d/%d] %s: %s", len(done) + len(failures), len(jobs), job.title, outcome)
-        if time.monotonic() - summarised > status.SECONDS_BETWEEN_SUMMARIES:
-            log.info("%s", status.summary(status.states(jobs, done, queued)))
-            summarised = time.monotonic()
-    return failures
+    while progress.submitted:
+        progress.watch()
+    return progress.failures

@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from espnet_dropdim.support.devices import prepare_device
+from espnet_dropdim.support.devices import choose_device, prepare_device
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.processes import run_together
 
@@ -67,7 +67,7 @@ def start_ranks(work: Callable[[argparse.Namespace, Place], None], args: argpars
     if here == 1:
         return work(args, Place(node, nodes, args.local_rank or 0))
 
-    prepare_device(args.ngpu)  # a card or a build that will not do is refused once, not by each rank
+    choose_device(args.ngpu)  # a card that will not do is refused once. This process takes none of them
     shared = {"WORLD_SIZE": str(nodes * here), "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // here))}
     with tempfile.TemporaryDirectory() as scratch:
         if nodes == 1:  # nothing need listen on the network
