@@ -4,11 +4,13 @@ It is Python itself, but for `-m espnet2.bin.…`: training and decoding go to o
 that may build a model runs with our classes registered.
 """
 
+import argparse
 import os
 import re
 import runpy
 import sys
 from dataclasses import replace
+from functools import partial
 
 from espnet_dropdim.espnet.imports import quick_imports
 from espnet_dropdim.support.errors import Unsupported, exit_on_error
@@ -20,6 +22,28 @@ def _run_stock(module: str) -> None:
     import espnet_dropdim.plugin  # noqa: F401
 
     runpy.run_module(module, run_name="__main__", alter_sys=True)
+
+
+def _stock_worker(task: str, args: argparse.Namespace) -> None:
+    from espnet_dropdim.espnet.tasks import espnet_task
+
+    espnet_task(task).main_worker(args)
+
+
+def _train(task: str, flags: list[str]) -> None:
+    with quick_imports():
+        from espnet_dropdim.espnet.tasks import espnet_task
+        from espnet_dropdim.training.command import train
+
+    try:
+        train(task, flags)
+    except Unsupported as error:
+        print(f"ESPnet's own trainer takes over, because of: {error}", file=sys.stderr)
+
+        class StockTask(espnet_task(task)):  # type: ignore[misc]
+            main_worker = staticmethod(partial(_stock_worker, task))  # a process that ESPnet spawns needs our classes
+
+        StockTask.main(cmd=flags)
 
 
 def _decode(task: str, module: str, flags: list[str]) -> None:
@@ -45,10 +69,7 @@ def main() -> None:
         os.execv(sys.executable, [sys.executable, *words])
     sys.argv, sys.path[0] = words[1:], ""  # as under `python -m`
     if match := re.fullmatch(r"espnet2\.bin\.(asr|mt|st|lm)_train", module):
-        with quick_imports():
-            from espnet_dropdim.training.command import train
-
-        train(match[1], words[2:])
+        _train(match[1], words[2:])
     elif match := re.fullmatch(r"espnet2\.bin\.(asr|mt|st)_inference", module):
         _decode(match[1], module, words[2:])
     else:

@@ -6,21 +6,14 @@ import math
 
 from espnet2.utils.types import str2bool
 
-from espnet_dropdim.support.errors import Problems
+from espnet_dropdim.support.errors import Problems, Unsupported
 from espnet_dropdim.support.precision import PRECISIONS
+from espnet_dropdim.support.progress import log
 
-UNSUPPORTED = (
-    "create_graph_in_tensorboard",
-    "ddp_comm_hook",
-    "grad_noise",
-    "nbest_averaging_interval",
-    "no_forward_run",
-    "num_att_plot",
-    "sharded_ddp",
-    "use_adapter",
-    "use_deepspeed",
-    "use_wandb",
-)
+# These only add files or plots, so a run is the same without them.
+SKIPPED = ("create_graph_in_tensorboard", "nbest_averaging_interval", "num_att_plot", "use_wandb")
+# These change what is learnt, or how the devices share the work. Only ESPnet's trainer has them.
+UNSUPPORTED = ("ddp_comm_hook", "grad_noise", "no_forward_run", "sharded_ddp", "use_adapter", "use_deepspeed")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,15 +40,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(cudnn_enabled=True, cudnn_benchmark=False)
 
 
-def check_options(args: argparse.Namespace) -> None:
-    problems = Problems()
-    for name in UNSUPPORTED:
-        if getattr(args, name, None):
-            problems.add(name, "espnet_dropdim's trainer lacks this option; leave it out")
+def skip_options(args: argparse.Namespace) -> None:
+    """Switch off the options that change nothing that is learnt, and say so in one line."""
+    skipped = [name for name in SKIPPED if getattr(args, name, None)]
+    for name in skipped:
+        setattr(args, name, type(getattr(args, name))())
+    for side in ("encoder", "decoder"):  # ESPnet's Transformer takes this rate, but never drops a layer
+        options = dict(getattr(args, f"{side}_conf", {}))
+        if getattr(args, side, None) == "dropdim_transformer" and options.pop("layer_drop_rate", None):
+            setattr(args, f"{side}_conf", options)
+            skipped.append(f"{side}_conf.layer_drop_rate")
+    if skipped:
+        log.warning("skipping %s, without which the same model is trained", ", ".join(skipped))
+
+
+def _refuse_what_only_espnet_has(args: argparse.Namespace) -> None:
+    lacking = [name for name in UNSUPPORTED if getattr(args, name, None)]
     if args.dist_launcher == "mpi":
-        problems.add("dist_launcher", "espnet_dropdim's trainer starts under Slurm or torchrun, not under MPI")
+        lacking.append("dist_launcher mpi")
     if args.train_dtype == "float16":
-        problems.add("train_dtype", "float16 weights do not train; use --precision float16")
+        lacking.append("train_dtype float16 (see --precision float16)")
+    if args.ngpu > 1 or (args.dist_world_size or 1) > 1:
+        if args.iterator_type not in ("sequence", "task"):
+            lacking.append(f"iterator_type {args.iterator_type} on several devices")
+        if args.shuffle_within_batch:
+            lacking.append("shuffle_within_batch on several devices")
+    if lacking:
+        raise Unsupported("\n".join(f"{name}: espnet_dropdim's trainer lacks this option" for name in lacking))
+
+
+def check_options(args: argparse.Namespace) -> None:
+    _refuse_what_only_espnet_has(args)
+    problems = Problems()
     if args.use_tensorboard and not importlib.util.find_spec("tensorboard"):
         problems.add("use_tensorboard", "needs `pip install tensorboard`")
     for name in ("max_epoch", "accum_grad", "batch_size", "dist_timeout", "window"):

@@ -17,6 +17,7 @@ from espnet_dropdim.tasks import Task
 HARMLESS = {
     *("config", "output_dir", "resume", "version", "required"),
     *("log_level", "log_interval", "use_matplotlib", "use_tensorboard", "detect_anomaly", "compile"),
+    *("create_graph_in_tensorboard", "nbest_averaging_interval", "num_att_plot", "use_wandb"),
     *("model_conf.report_cer", "model_conf.report_wer", "model_conf.report_bleu"),
     *("ngpu", "cudnn_enabled", "num_workers", "max_cache_size", "max_cache_fd", "valid_max_cache_size"),
     *("distributed", "multiprocessing_distributed", "unused_parameters", "local_rank", "dist_rank", "dist_world_size"),

@@ -24,7 +24,6 @@ all:
   chunk_shift_ratio: 0.5
   cleaner: null
   collect_stats: false
-  create_graph_in_tensorboard: false
   cudnn_benchmark: false
   cudnn_deterministic: true
   dataset_scaling_factor: 1.2
@@ -55,10 +54,8 @@ all:
   model_conf: {}
   multi_task_dataset: false
   multiple_iterator: false
-  nbest_averaging_interval: 0
   no_forward_run: false
   non_linguistic_symbols: null
-  num_att_plot: 0
   num_cache_chunks: 1024
   num_iters_per_epoch: null
   optim: adadelta
@@ -87,7 +84,6 @@ all:
   use_deepspeed: false
   use_preprocessor: true
   use_tf32: false
-  use_wandb: false
   val_scheduler_criterion: [valid, loss]
   valid_batch_bins: null
   valid_batch_size: null

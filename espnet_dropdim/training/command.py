@@ -19,7 +19,7 @@ from espnet2.st.espnet_model import ESPnetSTModel
 from espnet_dropdim.espnet import tasks
 from espnet_dropdim.espnet.arguments import check_data_files, parse_args
 from espnet_dropdim.espnet.models import build_model
-from espnet_dropdim.espnet.training_flags import check_options
+from espnet_dropdim.espnet.training_flags import check_options, skip_options
 from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.experiment.weights import load_strictly
 from espnet_dropdim.nets.rnn.stream_model import StreamModel
@@ -146,6 +146,7 @@ def check_config(task: str, config: Mapping[str, Any]) -> None:
     espnet_task, tokens = TRAINING_TASKS[task], ["<blank>", "<unk>", "<sos/eos>"]
     args = parse_args(espnet_task.get_parser(), [], config)
     check_options(args)
+    skip_options(args)
     args.token_list, args.src_token_list, args.normalize = tokens, tokens, None
     model = espnet_task.build_model(args)
     build_objective(model, consistency=args.consistency)
@@ -178,6 +179,7 @@ def train(task: str, cmd: Sequence[str] | None = None, config: Mapping[str, Any]
         espnet_task.main(args)  # ESPnet prints the config, or what is missing
         return
     check_options(args)
+    skip_options(args)
     check_data_files([*args.train_data_path_and_name_and_type, *args.valid_data_path_and_name_and_type])
     has_begun = Experiment(Path(args.output_dir)).checkpoint.exists()
     if args.collect_stats or args.dry_run:
