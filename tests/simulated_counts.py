@@ -6,6 +6,7 @@ import pytest
 import simulated_v100 as card
 import torch
 from test_gpu import corpus, train  # noqa: F401
+from tiny_task import weights
 
 from espnet_dropdim.support.config import SHARE, read_yaml
 
@@ -28,23 +29,42 @@ def count_a_step(monkeypatch):
         row = read_yaml(SHARE / "conf/methods.yaml")[method]
         noise = row.get(task, row.get("all", {})).get("noise", {})
         config = {"max_epoch": 1, "batch_size": 8, "scheduler": "warmuplr", "log_interval": 1000}
+        config["consistency"] = row.get("all", {}).get("consistency", 0)
         for side in ("encoder_conf", "decoder_conf"):
             config[side] = noise | {"num_blocks": paper[side]["num_blocks"], "dropout_rate": 0.1}
             config[side]["positional_dropout_rate"] = 0.1
         config["encoder_conf"]["output_size"] = 64
         if task == "mt":
             config["frontend_conf"] = paper["frontend_conf"] | {"embed_dim": 64}
+        else:
+            config["normalize"] = None
         train(task, method, config)
         return [after - before for before, after in zip(*marks[-2:], strict=True)]
 
     return count
 
 
-@pytest.mark.parametrize(("task", "most_kernels", "most_waits"), [("mt", 2470, 12), ("st", 3433, 15)])
-def test_a_step_with_span_stays_within_its_kernels_and_waits(task, most_kernels, most_waits, count_a_step):
+@pytest.mark.parametrize(("task", "most_kernels"), [("mt", 820), ("st", 1120)])
+def test_a_step_with_span_stays_within_its_kernels_and_waits_once(task, most_kernels, count_a_step):
     kernels, waits = count_a_step(task, "dropdim_span")
     assert 300 < kernels.total() <= most_kernels, kernels
-    assert waits.total() <= most_waits, waits
+    assert waits.total() == 1, waits
+
+
+def test_no_noise_adds_a_tenth_to_the_kernels_and_nor_does_a_second_pass(count_a_step):
+    base = count_a_step("mt", "base")[0].total()
+    for method in ("dropout", "dropattention", "drophead", "dropdim_random", "dropdim_span", "rdrop"):
+        kernels, waits = count_a_step("mt", method)
+        assert base < kernels.total() < 1.1 * base and waits.total() == 1, (method, base, kernels.total(), waits)
+
+
+def test_a_run_whose_every_update_is_skipped_by_loss_scaling_fails(monkeypatch, capsys):
+    too_high = partialmethod(torch.amp.GradScaler.__init__, init_scale=2.0**60)
+    monkeypatch.setattr(torch.amp.GradScaler, "__init__", too_high)
+    with pytest.raises(SystemExit):
+        train("mt", "exp", {"max_epoch": 2})
+    assert "skipped every update" in capsys.readouterr().err
+    torch.testing.assert_close(weights("exp/1epoch.pth"), weights("exp/2epoch.pth"), rtol=0, atol=0)
 
 
 def test_the_card_counts_each_kernel_and_wait_and_refuses_a_host_tensor():

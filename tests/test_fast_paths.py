@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 import torch
+from espnet2.schedulers.warmup_lr import WarmupLR
 from tiny_task import LAYERS, NOISE, history
 
 from espnet_dropdim.dropout import DropDimRandom
@@ -17,6 +18,7 @@ from espnet_dropdim.nets.transformer.sites import draw_noises
 from espnet_dropdim.plugin import ESPNET_TASKS
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.training.command import TRAINING_TASKS, train
+from espnet_dropdim.training.loop import Loop
 from espnet_dropdim.training.objective import build_objective
 
 
@@ -37,7 +39,7 @@ def model_conf(*settings):
 def build(task, flags, *words, tasks=TRAINING_TASKS):
     torch.manual_seed(0)
     words = ["--encoder", "transformer", "--decoder", "transformer", *model_conf("lsm_weight=0.1"), *words]
-    words += [] if task == "mt" else ["--encoder_conf", "input_layer=linear"]
+    words = words if task == "mt" else ["--encoder_conf", "input_layer=linear", *words]
     args = parse_args(TRAINING_TASKS[task].get_parser(), flags(task, "exp", *words))
     model = TRAINING_TASKS[task].build_model(args)  # which fills in the defaults that ESPnet's task lacks
     return model if tasks is TRAINING_TASKS else tasks[task].build_model(args)
@@ -164,3 +166,48 @@ def test_compiled_layers_train(flags, monkeypatch):
     assert history()[3]["valid"]["loss"] < history()[1]["valid"]["loss"]
     attentions = {code.count("nn.scaled_dot_product_attention(") for code in graphs}
     assert attentions >= {1, 2}  # a whole encoder layer is one graph, and so is a decoder layer
+
+
+@pytest.mark.parametrize("optimiser", [["--optim_conf", "fused=true"], ["--optim_conf", "foreach=true"]], ids=str)
+def test_a_batch_whose_gradient_is_not_finite_changes_nothing(optimiser, flags):
+    """The weights, Adam's moments and the learning rate are as if the batch had not been there."""
+    task, ends = TRAINING_TASKS["asr"], []
+    torch.manual_seed(0)
+    good = padded_batch("asr")
+    for batches in ([good, good], [good, good | {"speech": good["speech"] * torch.nan}, good]):
+        torch.manual_seed(0)
+        args = parse_args(task.get_parser(), flags("asr", "exp", *optimiser, "--encoder_conf", "input_layer=linear"))
+        model = task.build_model(args)
+        (optimizer,) = task.build_optimizers(args, model)
+        loop = Loop(model, optimizer, WarmupLR(optimizer, 5), args)
+        stats = loop.train([(["a", "b", "c"], copy.deepcopy(batch)) for batch in batches], "epoch")
+        assert stats.pop("skipped", 0) == len(batches) - 2
+        ends.append((model.state_dict(), optimizer.state_dict()["state"], stats))
+    torch.testing.assert_close(*ends, rtol=0, atol=0)
+
+
+CONFORMER = {"rel_pos_type": "latest", "macaron_style": True, "cnn_module_kernel": 3, "input_layer": "conv2d"}
+BRANCHFORMER = {"rel_pos_type": "latest", "cgmlp_linear_units": 16, "cgmlp_conv_kernel": 3, "input_layer": "conv2d"}
+CONVOLUTIONAL = {
+    "positionwise_layer_type": "conv1d-linear",
+    "positionwise_conv_kernel_size": 3,
+    "input_layer": "conv2d6",
+}
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.1)])
+@pytest.mark.parametrize(
+    ("encoder", "options"),
+    [("conformer", CONFORMER), ("e_branchformer", BRANCHFORMER), ("transformer", CONVOLUTIONAL), ("transformer", {})],
+)
+def test_the_faster_modules_give_espnets_gradients(encoder, options, dtype, tolerance, flags):
+    words = ["--encoder", encoder, "--encoder_conf", str(options | {"attention_dropout_rate": 0.0})]
+    ours, stock = build("asr", flags, *words), build("asr", flags, *words, tasks=ESPNET_TASKS)
+    assert list(ours.state_dict()) == list(stock.state_dict())
+    stock.load_state_dict(ours.state_dict())
+    batch = padded_batch("asr") | {"speech_lengths": torch.tensor([60, 60, 60])}  # 202511 is right only on those
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+        loss = build_objective(ours)(copy.deepcopy(batch)).loss
+    (loss + stock(**batch)[0]).backward()
+    found, expected = (torch.cat([p.grad.flatten() for p in model.parameters()]) for model in (ours, stock))
+    assert (found - expected).norm() < tolerance * expected.norm()

@@ -60,6 +60,7 @@ def prepare_device(ngpu: int, first: int = 0) -> str:
     device = choose_device(ngpu, first)
     if ngpu:
         torch.cuda.set_device(first)
+        torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention is compiled anew for each shape of a batch
     else:
         tune_process_for_cpu()
     return device
