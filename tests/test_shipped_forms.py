@@ -111,8 +111,11 @@ def write_common_voice(folder):
 
 
 def test_common_voice(prepare, corpus, table):
+    corpus = corpus / "cv-corpus-4/en"
     write_common_voice(corpus)
-    assert "not used: other.tsv, validated.tsv" in prepare("custom/asr1")
+    (corpus / "clips/clip_0.mp3").write_bytes(b"")
+    report = prepare("custom/asr1")
+    assert "not used: other.tsv, validated.tsv" in report and "cannot be played: clip_0.mp3" in report
     assert table("test/text.raw.en") == {"clip_6": '"No. 6," she said.', "clip_7": '"No. 7," she said.'}
     assert table("test/wav.scp")["clip_6"] == str(corpus / "clips/clip_6.mp3")
     write(corpus / "dev.tsv", [line.replace("No. 4", "No.\t4") for line in read_lines(corpus / "dev.tsv")])

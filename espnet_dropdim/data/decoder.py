@@ -24,7 +24,7 @@ _OPTIONS = {
     "max_probe_packets": "0",  # searching a WAV's samples for another codec takes longer than their features do
     "max_size": "16384",  # bytes in a packet of a WAV
 }
-# Before release 19, which needs Python 3.12, PyAV refuses a file whose title is not UTF-8.
+# Before its release 19, PyAV refuses a file whose title is not UTF-8.
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 _FORMATS_THAT_STATE_A_LENGTH = {"au", "flac", "matroska", "mov", "nistsphere"}
 _FORMATS_THAT_LIBSNDFILE_CHECKS = {"aiff", "ogg", "w64", "wav"}
@@ -73,7 +73,8 @@ class Decoder:
             if gap > 0 and self.format == "flac":
                 raise AudioError(self.path, f"is damaged at {position / self.rate:.1f} s")
             if gap > TOLERANCE * self.rate:
-                yield np.broadcast_to(np.float32(0), (gap, self.channels))
+                for done in range(0, gap, self.rate):
+                    yield np.zeros((min(self.rate, gap - done), self.channels), np.float32)
                 position += gap
             yield self._samples(frame)
             position += frame.samples

@@ -112,7 +112,7 @@ def read_and_check(corpus: Corpus, source: Source, jobs: int = 1) -> Checked:
     sets = corpus.read(source)
     checked = Checked(sets, source.problems, source.audio_problems, ignored=source.ignored, streams=corpus.streams)
     measure_all([utterance for utterances in sets.values() for utterance in utterances], source, jobs)
-    if corpus.has_broken_clips:
+    if source.is_common_voice:
         checked.broken = leave_out_broken_clips(sets, source)
     for name, utterances in sets.items():
         check_ids(utterances, checked.problems)

@@ -86,6 +86,7 @@ def _join(translations: Path, common_voice: Path, source: Source) -> Sets:
 
 def read(source: Source) -> Sets:
     """From the three files that the makers' script writes, or else from the two that it reads."""
+    source.is_common_voice = True
     root, common_voice = source.root, _common_voice(source)
     stem = f"covost_v2.{_as_published(source.src_lang)}_{_as_published(source.tgt_lang)}"
     splits = {name: root / f"{stem}.{name}.tsv" for name in _SETS.values()}
@@ -106,4 +107,4 @@ def read(source: Source) -> Sets:
     return sets
 
 
-COVOST2 = Corpus(read, "covost_v2.{src}_{tgt}.*tsv*", HELP, language_pairs=True, has_broken_clips=True)
+COVOST2 = Corpus(read, "covost_v2.{src}_{tgt}.*tsv*", HELP, language_pairs=True)

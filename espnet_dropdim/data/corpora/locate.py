@@ -34,13 +34,18 @@ def _roots(path: Path, marker: str) -> list[Path]:
     return []
 
 
+def _unwrapped(path: Path) -> Path:
+    """A folder that holds only another, as in an archive, is no set, unless that is an IWSLT set's txt/."""
+    entries = list(path.glob("[!._]*")) if path.is_dir() else []
+    return entries[0] if len(entries) == 1 and entries[0].is_dir() and entries[0].name != "txt" else path
+
+
 def find_root(corpus: Corpus, path: Path, src: str, tgt: str) -> Path | None:
     """The corpus's top folder, at `path` or up to two levels below it."""
     if is_archive(path):
         return None
-    if not corpus.marker:  # an archive's single top folder is no set
-        entries = [entry for entry in path.glob("[!._]*") if path.is_dir()]
-        return entries[0] if len(entries) == 1 and entries[0].is_dir() else path
+    if not corpus.marker:
+        return _unwrapped(_unwrapped(path))
     roots = _roots(path, _filled(corpus.marker, src, tgt))
     if len(roots) > 1:
         raise UserError(f"{path} holds several copies of the corpus; give one of: {', '.join(map(str, roots))}")

@@ -1,5 +1,6 @@
 """A manifest, with a row per utterance: a user's own, Common Voice's, fairseq's or NeMo's."""
 
+import itertools
 import re
 from collections import Counter
 from pathlib import Path
@@ -47,9 +48,11 @@ def _find_file(entry: str, manifest: Path) -> Path:
     if (folder / entry).exists():
         return folder / entry
     entry = entry.replace("\\", "/")
-    candidates = (find_audio(base / entry) for base in (folder, folder / "clips", folder.parent))
-    usual = folder / "clips" if (folder / "clips").is_dir() and "/" not in entry else folder
-    return next((path for path in candidates if path.exists()), usual / entry)
+    candidates = [base / entry for base in (folder, folder / "clips", folder.parent)]
+    for path in itertools.chain(candidates, map(find_audio, candidates)):
+        if path.exists():
+            return path
+    return candidates[1] if (folder / "clips").is_dir() and "/" not in entry else candidates[0]
 
 
 def _set_slice(utterance: Utterance, first: int, length: int, source: Source) -> None:
@@ -143,6 +146,7 @@ def read_manifest(path: Path, source: Source) -> list[Utterance]:
         rows = _rows(path, lines, source)
         number, header = next(rows)
         columns = read_header(header, _langs(source), f"{path}:{number}")
+        source.is_common_voice |= {"client_id", "path", "sentence"} <= set(columns.names)
         for number, cells in _whole_rows(path, rows, columns, source):
             if not utterances and _target_is_transcript(path, columns, cells, source):
                 columns.places["transcript"] = columns.places.pop("translation")

@@ -47,6 +47,7 @@ class Source:
     problems: Problems = field(default_factory=Problems)  # these stop every task
     audio_problems: Problems = field(default_factory=Problems)  # these stop only the tasks that use speech
     measured: Measured = field(default_factory=dict)  # the audio files seen so far
+    is_common_voice: bool = False  # which is published with a few broken clips. They are left out
     touched: set[Path] = field(default_factory=set)
     ignored: list[Path] = field(default_factory=list)  # what looks like data, but belongs to no set
 
@@ -107,7 +108,6 @@ class Corpus:
     archives: Sequence[str] = ()  # a name pattern for each archive that it comes in
     language_pairs: bool = False  # whether its sets are named by pair, as in train.en-de
     streams: bool = False  # whether it is text for a language model, which is used as it stands
-    has_broken_clips: bool = False  # whether it is published with a few, which are then left out
     download: Download | None = None
     generate: Callable[[Path], None] | None = None
 
@@ -118,7 +118,7 @@ def is_audio(path: Path) -> bool:
 
 def find_audio(path: Path) -> Path:
     """`path`, or else the file of the same stem that it was transcoded to."""
-    if path.exists():
+    if path.exists() or not path.parent.exists():
         return path
     stem = path.with_suffix("") if is_audio(path) else path
     candidates = (stem.with_name(stem.name + suffix) for suffix in AUDIO_SUFFIXES)
