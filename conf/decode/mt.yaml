@@ -1,5 +1,5 @@
 beam_size: 10
-penalty: 0.8  # a bonus for each token
+penalty: 0.8  # a bonus for each token. The recipes replace it with `auto`
 ctc_weight: 0.0
 
 # A hypothesis may hold maxlenratio tokens per source token, plus maxlen_margin.

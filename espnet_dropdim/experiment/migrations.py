@@ -122,6 +122,11 @@ def format_1_decoding_name(own: Config, inference: Config) -> str:
     return f"decode_{digest(changed)[:6]}" if changed else "decode"
 
 
+def format_1_penalty(recipe: str) -> float:
+    """The length bonus that an MT or ST recipe gave every model."""
+    return 0.6 if recipe == "multi30k/mt1" or task_of_recipe(recipe).speech else 0.8
+
+
 def is_format_1_summary(text: str) -> bool:
     """Whether this is a study's <name>.md, from before those were signed: a description, a table and its notes."""
     notes = r"(\n\n(A corpus without|\* differs|Each column headed|Some runs have|Unfinished:).*)*"

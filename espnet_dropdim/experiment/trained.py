@@ -93,5 +93,8 @@ class TrainedModel:
             recorded = {name: getattr(record, name) for name in vars(preparation) if name != "from_recipe"}
             preparation = Preparation(from_recipe=True, **recorded)
             inference = experiment.chosen_decoding() or record.inference
-        inference = inference or _default_decoding(task, config)
+        defaults = _default_decoding(task, config)
+        inference = inference or defaults
+        if inference.get("penalty") == "auto":  # stage 12 has yet to choose
+            inference = inference | {"penalty": defaults["penalty"]}
         return cls(task, config, experiment.config_file, weights, preparation, inference)

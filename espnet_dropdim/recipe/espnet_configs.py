@@ -4,6 +4,7 @@ from pathlib import Path
 
 from espnet_dropdim.data import DIMENSIONS
 from espnet_dropdim.recipe.layout import SPLITS, Layout
+from espnet_dropdim.recipe.length_bonus import is_auto
 from espnet_dropdim.recipe.model_jobs import count_gpus, job_log
 from espnet_dropdim.support.config import Config, flatten, merge
 from espnet_dropdim.support.errors import UserError
@@ -70,16 +71,16 @@ def training_config(layout: Layout, encoder: Path | None) -> Config:
     return _with_files(config, files)
 
 
-def inference_config(layout: Layout, inputs: Path, output: Path, weights: Path) -> Config:
+def inference_config(layout: Layout, settings: Config, inputs: Path, output: Path) -> Config:
     run, task = layout.run, layout.run.task
     files = {
         "output_dir": str(output),
         "ngpu": count_gpus(run.machine.ngpu),
         "data_path_and_name_and_type": [[str(inputs), task.input_name, task.input_type]],
         f"{task.name}_train_config": str(run.experiment.config_file),
-        f"{task.name}_model_file": str(weights),
+        f"{task.name}_model_file": str(run.experiment.find_weights()),
     }
-    return _with_files(run.inference, files)
+    return _with_files(settings, files)
 
 
 def check_settings(layout: Layout) -> None:
@@ -93,5 +94,6 @@ def check_settings(layout: Layout) -> None:
 
         check_config(run.task.name, training_config(layout, None))
         if "decode" in run.task.stages:
-            config = inference_config(layout, Path("input"), Path("output"), Path("model.pth"))
+            settings = run.inference | {"penalty": 0.0} if is_auto(run.inference) else run.inference
+            config = inference_config(layout, settings, Path("input"), Path("output"))
             parse_inference_args(run.task.name, [], config)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from espnet_dropdim.experiment.identity import Identity
+from espnet_dropdim.recipe.length_bonus import with_the_bonus_it_was_trained_for
 from espnet_dropdim.recipe.methods import method_overlay, parse_methods, regularisers
 from espnet_dropdim.recipe.options import ConfigOptions, RunOptions, applies_to
 from espnet_dropdim.recipe.recipes import Recipe, plain_name, read_recipe, with_shorter_warm_up
@@ -125,4 +126,4 @@ def plan(recipe_name: str, options: RunOptions) -> Run:
         inherited=frozenset(regularisers(config, task) - asked_for),
     )
     _check_base(run)
-    return run
+    return with_the_bonus_it_was_trained_for(run)

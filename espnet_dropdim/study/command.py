@@ -13,6 +13,7 @@ from espnet_dropdim.experiment.data_settings import DataSettings
 from espnet_dropdim.launch import run_jobs, status
 from espnet_dropdim.launch.jobs import Job, finished, list_jobs
 from espnet_dropdim.recipe.layout import Layout
+from espnet_dropdim.recipe.length_bonus import with_fixed_bonus
 from espnet_dropdim.recipe.methods import Method
 from espnet_dropdim.recipe.run import Decoding, Run
 from espnet_dropdim.recipe.stages.score import publish
@@ -117,7 +118,12 @@ def _recorded(runs: Sequence[Run], records: RecordFolder, corpora: dict[tuple, s
     """The records that stand in for runs which are not here, unless those here were trained on other data."""
     found = {}
     for run in runs:
-        if run.experiment.folder.exists() or not (record := records.load(run)):
+        if run.experiment.folder.exists():
+            continue
+        record = records.load(run)
+        if not record and (older := records.load(with_fixed_bonus(run))) and UNRECORDED in older.corpus:
+            record = older
+        if not record:
             continue
         here = corpora.get(_data_key(run))
         if here and UNRECORDED not in record.corpus and here.isdisjoint(record.corpus):

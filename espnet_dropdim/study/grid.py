@@ -8,6 +8,7 @@ from pathlib import Path
 
 from espnet_dropdim.data.corpora import CORPORA
 from espnet_dropdim.experiment.folder import Experiment
+from espnet_dropdim.recipe.length_bonus import is_auto, with_auto_bonus
 from espnet_dropdim.recipe.methods import Method
 from espnet_dropdim.recipe.options import OPTIONS, RunOptions, applies_to
 from espnet_dropdim.recipe.plan import plan
@@ -18,7 +19,7 @@ from espnet_dropdim.study.spec import Spec, StudyOptions
 from espnet_dropdim.support.config import Config, nested
 from espnet_dropdim.support.errors import UserError, check_names
 from espnet_dropdim.support.files import digest
-from espnet_dropdim.tasks import Task, task_of_recipe
+from espnet_dropdim.tasks import StageNumber, Task, task_of_recipe
 
 MOST_RUNS = 10_000
 METHOD_KEYS = ("value", "site")
@@ -172,6 +173,14 @@ def _check_one_metric_a_column(cells: Sequence[Cell]) -> None:
             )
 
 
+def _decode_alike(cells: Sequence[Cell], to_train: bool) -> None:
+    """Runs from before `penalty: auto` keep their fixed bonus only in a study that has no newer run."""
+    runs = [run for cell in cells for run in cell.runs]
+    if any(is_auto(run.own_inference) and (to_train or run.experiment.folder.exists()) for run in runs):
+        for cell in cells:
+            cell.runs = [with_auto_bonus(run) for run in cell.runs]
+
+
 def _link_baselines(spec: Spec, cells: Sequence[Cell]) -> None:
     """A cell is compared with one in its own column and condition."""
     by_place = {(cell.column, cell.group, cell.row): cell for cell in cells}
@@ -223,6 +232,7 @@ def expand(spec: Spec, given: StudyOptions, first_stage: int) -> list[Cell]:
             cells += [_cell(spec, recipe, own, base, condition, entry, swept) for swept in _combinations(entry.sweep)]
     _part_language_pairs(cells)
     _check_one_metric_a_column(cells)
+    _decode_alike(cells, to_train=first_stage == StageNumber.DATA)
     _link_baselines(spec, cells)
     _link_same_runs(cells)
     _say_which_decodings_count(cells)

@@ -4,3 +4,5 @@ inference_config: conf/decode/mt.yaml
 src_case: raw
 tgt_case: raw
 nbpe: 4000
+inference:
+  penalty: auto

@@ -6,3 +6,5 @@ feats_type: fbank
 src_case: raw
 tgt_case: raw
 nbpe: 500
+inference:
+  penalty: auto

@@ -2,3 +2,5 @@
 train_config: conf/train/paper_mt.yaml
 inference_config: conf/decode/mt.yaml
 tgt_lang: fr
+inference:
+  penalty: auto

@@ -8,3 +8,5 @@ feats_type: fbank
 nbpe: 500
 train:
   max_epoch: 12
+inference:
+  penalty: auto

@@ -9,4 +9,4 @@ train:
   max_epoch: 100
   keep_nbest_models: 10
 inference:
-  penalty: 0.6
+  penalty: auto

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from espnet_dropdim.experiment import formats
 from espnet_dropdim.recipe.layout import Layout
+from espnet_dropdim.recipe.length_bonus import decoding_settings
 from espnet_dropdim.recipe.model_jobs import job_log
 from espnet_dropdim.recipe.run import Measurement, Run
 from espnet_dropdim.recipe.steps import Step
@@ -28,5 +29,5 @@ def analyse(layout: Layout) -> Iterator[Step]:
     for measurement in run.measurements:
         content = [experiment.weights, layout.input_content(name), layout.references(name)]
         old_key = (run.inference, digest_files([*content, *experiment.folder.glob("history.json")]))
-        key = (measurement.settings, run.inference, digest_files(content))
+        key = (measurement.settings, decoding_settings(layout), digest_files(content))
         yield Step(result_file(run, measurement).parent, key, partial(build, measurement), format_1_key=old_key)

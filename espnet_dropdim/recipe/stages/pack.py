@@ -5,12 +5,13 @@ from functools import partial
 
 from espnet_dropdim.inference.export import write_export
 from espnet_dropdim.recipe.layout import Layout
+from espnet_dropdim.recipe.length_bonus import decoding_settings
 from espnet_dropdim.recipe.steps import Step
 from espnet_dropdim.support.files import digest_files
 
 
 def pack(layout: Layout) -> Iterator[Step]:
     run = layout.run
-    weights = run.experiment.weights
-    build = partial(write_export, weights, run.inference)
-    yield Step(run.experiment.folder / "export", (run.inference, digest_files([weights])), build)
+    weights, settings = run.experiment.weights, decoding_settings(layout)
+    build = partial(write_export, weights, settings)
+    yield Step(run.experiment.folder / "export", (settings, digest_files([weights])), build)

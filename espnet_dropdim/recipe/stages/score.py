@@ -1,19 +1,16 @@
-"""Stages 12 and 13: decoding and scoring the validation and test sets, each of them whole.
+"""Stage 13: scoring the validation and test sets, each of them whole.
 
 A test set without references is decoded, and not scored.
 """
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 from tabulate import tabulate
 
 from espnet_dropdim.experiment.folder import Results
-from espnet_dropdim.experiment.identity import content_of_named_files
-from espnet_dropdim.recipe.espnet_configs import inference_config
 from espnet_dropdim.recipe.layout import Layout
-from espnet_dropdim.recipe.model_jobs import job_log
+from espnet_dropdim.recipe.length_bonus import CHOICE, decoding_settings, is_auto
 from espnet_dropdim.recipe.run import Decoding, Run
 from espnet_dropdim.recipe.steps import Step
 from espnet_dropdim.scoring.metrics import METRICS
@@ -27,30 +24,13 @@ HYPOTHESES = "1best_recog/text"
 COLUMNS = {
     **METRICS,
     "length_ratio": "length ratio",
+    "penalty": "length bonus",
     "perplexity": "perplexity",
     "tokens": "tokens",
     "unknown": "unknown",
     "utterances": "utterances",
     "capped": "capped",
 }
-
-
-def decode(layout: Layout) -> Iterator[Step]:
-    run, task, weights = layout.run, layout.run.task, layout.run.experiment.weights
-
-    def build(name: str, folder: Path) -> None:
-        log.info("  %s", name)
-        with job_log(run.decode_folder / "decode.log"):
-            from espnet_dropdim.inference.decode import decode as decode_set
-
-            decode_set(task.name, [], inference_config(layout, layout.model_input(name), folder, weights))
-
-    language_model = [run.workdir / run.inference["lm_file"]] if run.inference.get("lm_file") else []
-    models = digest_files([weights, *language_model])
-    for name in layout.decoded_sets:
-        key = (run.inference, models, digest_files([layout.input_content(name)]))
-        files = content_of_named_files(run.inference, run.workdir)
-        yield Step(run.decode_folder / name, (*key, files), partial(build, name), format_1_key=key)
 
 
 def read_decoded(layout: Layout, name: str, decoded: Path) -> ScoredSet:
@@ -69,7 +49,8 @@ def _score_set(layout: Layout, name: str, folder: Path) -> Config:
     write_lines(folder / f"{name}.hyp", hypotheses)
     write_lines(folder / f"{name}.ref.detok", scored.raw_references[0])
     write_lines(folder / f"{name}.hyp.detok", scored.readable_hypotheses)
-    return {**scored.figures(), "utterances": len(hypotheses), "capped": len(read_lines(decoded / "capped"))}
+    chosen = {"penalty": decoding_settings(layout)["penalty"]} if is_auto(layout.run.inference) else {}
+    return {**scored.figures(), **chosen, "utterances": len(hypotheses), "capped": len(read_lines(decoded / "capped"))}
 
 
 def _write_unscored(layout: Layout, name: str, folder: Path) -> None:
@@ -133,6 +114,7 @@ def score(layout: Layout) -> Iterator[Step]:
 
     inputs = [run.decode_folder / name / HYPOTHESES for name in layout.decoded_sets]
     inputs += [path for name in layout.scored_sets for path in sorted(layout.data(name).glob("text.*"))]
+    inputs += (run.decode_folder / layout.valid_set).glob(CHOICE)
     yield Step(run.decode_folder / "score", digest_files(inputs), build)
 
 
@@ -143,11 +125,11 @@ def read_results(run: Run) -> Results:
 
 def publish(layout: Layout, decoding: Decoding) -> None:
     """Make this decoding's settings and figures the experiment's own, unless it is only being tried."""
-    run, experiment = layout.run, layout.run.experiment
-    is_its_own = experiment.has_results() and experiment.chosen_decoding() == run.inference
+    run, experiment, settings = layout.run, layout.run.experiment, decoding_settings(layout)
+    is_its_own = experiment.has_results() and experiment.chosen_decoding() == settings
     if decoding is not Decoding.TRIED or is_its_own:
         results = read_results(run)
-        experiment.choose_decoding(run.inference, results, _report(layout, results), decoding is Decoding.CHOSEN)
+        experiment.choose_decoding(settings, results, _report(layout, results), decoding is Decoding.CHOSEN)
 
 
 def is_published(layout: Layout) -> bool:
@@ -156,4 +138,4 @@ def is_published(layout: Layout) -> bool:
         return True
     if not experiment.has_results():
         return False
-    return run.decoding is not Decoding.CHOSEN or experiment.chosen_decoding() == run.inference
+    return run.decoding is not Decoding.CHOSEN or experiment.chosen_decoding() == decoding_settings(layout)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from espnet_dropdim.recipe.layout import Layout
-from espnet_dropdim.recipe.stages import analysis, corpus, features, language, pack, prepare, score, train
+from espnet_dropdim.recipe.stages import analysis, corpus, decode, features, language, pack, prepare, score, train
 from espnet_dropdim.recipe.steps import Step, Steps
 from espnet_dropdim.support.progress import log
 from espnet_dropdim.tasks import StageNumber
@@ -98,7 +98,7 @@ STAGES: dict[str, Stage] = {
     "words": FolderStage(StageNumber.TOKENS, language.words),
     "stats": FolderStage(StageNumber.STATS, prepare.stats),
     "train": TrainStage(StageNumber.TRAIN),
-    "decode": FolderStage(StageNumber.DECODE, score.decode),
+    "decode": FolderStage(StageNumber.DECODE, decode.decode),
     "line_losses": FolderStage(StageNumber.DECODE, language.line_losses),
     "score": ScoreStage(StageNumber.SCORE, score.score),
     "perplexity": ScoreStage(StageNumber.SCORE, language.perplexity),

@@ -10,6 +10,7 @@ import numpy as np
 
 from espnet_dropdim.recipe.espnet_configs import inference_config
 from espnet_dropdim.recipe.layout import Layout
+from espnet_dropdim.recipe.length_bonus import decoding_settings
 from espnet_dropdim.recipe.run import Measurement
 from espnet_dropdim.recipe.stages.score import read_decoded
 from espnet_dropdim.scoring.significance import from_sums
@@ -31,7 +32,7 @@ def _measure(layout: Layout, folder: Path, kind: str, rate: float) -> Config:
     from espnet_dropdim.inference.noise import switch_on
 
     run, inputs = layout.run, layout.model_input(layout.reported_set)
-    config = inference_config(layout, inputs, folder, run.experiment.weights)
+    config = inference_config(layout, decoding_settings(layout), inputs, folder)
     config |= {"ngpu": min(config["ngpu"], 1), "batch_size": max(1, min(len(read_table(inputs)) // DRAWS, 32))}
     decode(run.task.name, [], config, partial(switch_on, {"type": kind, "rate": rate}, run.seed))
     return {"statistics": read_decoded(layout, layout.reported_set, folder).statistics(run.metric)}
