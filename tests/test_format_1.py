@@ -37,7 +37,16 @@ from espnet_dropdim.training.trainer import Trainer
 for words in commands:
     main(words)
 save = Trainer._save
-Trainer._save = lambda self: (save(self), sys.stdout.flush(), os._exit(0))
+
+
+def save_and_die(trainer):
+    save(trainer)
+    if trainer.folder.name == "st_killed":
+        sys.stdout.flush()
+        os._exit(0)
+
+
+Trainer._save = save_and_die
 main(killed)
 """
 
