@@ -141,7 +141,7 @@ def test_an_experiment_that_did_not_record_its_languages_exports(old, cli, tmp_p
 
 
 def test_old_runs_are_decoded_as_new_ones_are_once_a_study_has_both(old, cli):
-    before = {path: path.read_bytes() for path in old.glob("work/must_c/exp/mt_*_seed1*/results.json")}
+    before = {path: path.read_bytes() for path in old.glob("work/must_c/exp/mt_*_seed1*/decoding.json")}
     cli("study", "s.yaml", "--seeds", 2)
     assert len(list(old.glob("work/must_c/exp/mt_*_seed?*/decode*/dev.en-de/length_bonus.json"))) == 4
     assert before and {path: path.read_bytes() for path in before} == before
