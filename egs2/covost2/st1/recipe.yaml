@@ -4,3 +4,5 @@ inference_config: conf/decode/st.yaml
 pretrained_asr: covost2/asr1  # its `ls` run of the same seed gives the first encoder
 src_case: raw
 tgt_case: raw
+inference:
+  penalty: auto
