@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-import time
+from collections.abc import Callable
 from pathlib import Path
 
 import ctranslate2
@@ -61,11 +61,13 @@ def convert(config: dict, weights: Path, folder: str) -> None:
     spec.save(folder)
 
 
-def translate(exp: Path, bpe_model: Path, inputs: Path, precision: str, gpu: bool, ratio: float | None) -> tuple:
+def translate(
+    exp: Path, bpe_model: Path, inputs: Path, precision: str, gpu: bool, ratio: float | None, clock: Callable[[], float]
+) -> tuple[float, dict[str, str]]:
     """(seconds to load and decode, the texts by id). With a `ratio`, each output is that many times its input."""
     with tempfile.TemporaryDirectory() as folder:
         convert(read_yaml(exp / "config.yaml"), exp / "valid.acc.ave.pth", folder)
-        started = time.perf_counter()
+        started = clock()
         threads = int(os.environ.get("OMP_NUM_THREADS", torch.get_num_threads()))
         translator = ctranslate2.Translator(
             folder, "cuda" if gpu else "cpu", compute_type=precision, intra_threads=threads
@@ -78,4 +80,4 @@ def translate(exp: Path, bpe_model: Path, inputs: Path, precision: str, gpu: boo
         limits = {"min_decoding_length": length, "max_decoding_length": length} if length else {}
         results = translator.translate_batch(list(group.values()), beam_size=10, max_batch_size=32, **limits)
         texts |= {key: bpe.decode_pieces(result.hypotheses[0]) for key, result in zip(group, results, strict=True)}
-    return time.perf_counter() - started, texts
+    return clock() - started, texts

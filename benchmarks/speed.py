@@ -7,7 +7,6 @@ Each table is printed as soon as it is measured. docs/performance.md says what t
 """
 
 import argparse
-import importlib.util
 import inspect
 import os
 import shutil
@@ -19,47 +18,22 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import decoding
 import step
 import torch
 import trainers
-import yaml
 from espnet2.asr.encoder.transformer_encoder import TransformerEncoder
 from tabulate import tabulate
 from workloads import Workload, conformer, multi30k, speech
 
-from espnet_dropdim.scoring.metrics import score
-from espnet_dropdim.support.config import Config, merge, read_yaml
-from espnet_dropdim.support.files import read_table
-from espnet_dropdim.support.precision import choose_precision
-from espnet_dropdim.tasks import OUR_KEYS
+from espnet_dropdim.support.config import Config, merge
 
 TASKS = ["mt", "st", "asr"]
-# By --ngpu and task: (utterances in a batch, batches) for training, and utterances for decoding.
+# By --ngpu and task: (utterances in a batch, batches) for training.
 BATCHES = [
     {"mt": [(16, 8), (96, 4)], "st": [(2, 5), (16, 3)], "asr": [(8, 3)]},
     {"mt": [(96, 50)], "st": [(64, 30)], "asr": [(32, 20)]},
 ]
-INPUTS = [{"mt": [10, 300], "st": [4, 64]}, {"mt": [10, 300], "st": [4, 100]}]
-
-# Calls a command's `main`, as `python -m` does, and prints its time after the imports and its peak memory.
-TIMED = """
-import importlib, resource, sys, time
-main = importlib.import_module(sys.argv[1]).main
-started = time.perf_counter()
-main(sys.argv[2:])
-import torch
-peak = torch.cuda.max_memory_allocated() or 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-print(time.perf_counter() - started, peak / 1e9)
-"""
-
-
-def call(module: str, *words: object) -> tuple[float, float, float]:
-    """(seconds in all, seconds after the imports, peak GB)."""
-    started = time.perf_counter()
-    done = subprocess.run([sys.executable, "-c", TIMED, module, *map(str, words)], capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(f"{module} failed:\n{done.stderr[-3000:]}")
-    return time.perf_counter() - started, *map(float, done.stdout.split()[-2:])
 
 
 def train(work: Workload, shape: tuple[int, int], ngpu: int, settings: Config | None) -> tuple[float, float]:
@@ -85,13 +59,10 @@ def at_its_best(config: Config) -> Config:
     return config
 
 
-def reduced_precisions(ngpu: int) -> list[str]:
-    fastest = str(choose_precision("auto", torch.device("cuda" if ngpu else "cpu"))).removeprefix("torch.")
-    return [] if fastest == "float32" else [fastest]
-
-
 def training_rows(work: Workload, args: argparse.Namespace) -> Iterator[dict]:
-    precisions = reduced_precisions(args.ngpu) if args.ngpu else ["float32", *reduced_precisions(args.ngpu)]
+    precisions = decoding.reduced_precisions(args.ngpu)
+    if not args.ngpu:
+        precisions.insert(0, "float32")
     variants: dict[str, Config] = {name: {"precision": name} for name in precisions}
     if args.compile:
         variants["compiled"] = {"compile": True}
@@ -103,68 +74,8 @@ def training_rows(work: Workload, args: argparse.Namespace) -> Iterator[dict]:
             yield row | {"stock ms": stock, "ours ms": ours, "×": stock / ours, "stock GB": stock_peak, "ours GB": peak}
 
 
-def model_for(work: Workload, trained: Path | None, ngpu: int) -> Path:
-    """A folder with a model in ESPnet's own classes: the one that stock trained for a few steps, or a copy."""
-    if not trained:
-        if not (work.folder / "stock").exists():
-            train(work, (2, 1), ngpu, None)
-        return work.folder / "stock"
-    folder, config = work.folder / "trained", read_yaml(trained / "config.yaml")
-    folder.mkdir(exist_ok=True)
-    for side in ("encoder", "decoder"):
-        options = {k: v for k, v in config[f"{side}_conf"].items() if k not in OUR_KEYS}
-        config |= {side: "transformer", f"{side}_conf": options}
-    config |= {"bpemodel": str(folder / "bpe.model"), "src_bpemodel": str(folder / "bpe.model")}
-    (folder / "config.yaml").write_text(yaml.safe_dump(config))
-    for name in ("valid.acc.ave.pth", "bpe.model"):
-        shutil.copyfile(trained / name, folder / name)
-    return folder
-
-
 def decoding_rows(work: Workload, args: argparse.Namespace) -> Iterator[dict]:
-    task, trained, out = work.task, work.task == "mt" and args.mt_model, work.folder / "decoded"
-    exp, ratio = model_for(work, trained, args.ngpu), None if trained else work.tokens_per_position
-    flags = [f"--{task}_train_config", exp / "config.yaml", f"--{task}_model_file", exp / "valid.acc.ave.pth"]
-    flags += [
-        "--output_dir",
-        out,
-        "--ngpu",
-        args.ngpu,
-        "--beam_size",
-        10,
-        "--penalty",
-        0.8,
-        "--maxlenratio",
-        ratio or 0,
-    ]
-    references = read_table(work.test[1])
-
-    def run(package: str, inputs: Path, *extra: str) -> tuple[float, float, dict[str, str]]:
-        words = [*flags, "--data_path_and_name_and_type", work.triple(inputs), *extra]
-        return *call(f"{package}.bin.{task}_inference", *words)[:2], read_table(out / "1best_recog/text")
-
-    for count in INPUTS[args.ngpu][task]:
-        inputs, large = work.test_inputs(count), count == INPUTS[args.ngpu][task][-1]
-        results = {"stock": run("espnet2", inputs), "float32": run("espnet_dropdim", inputs)}
-        for precision in reduced_precisions(args.ngpu) + ["int8"][args.ngpu :] if large else []:
-            results[precision] = run("espnet_dropdim", inputs, "--precision", precision)
-        if large and task == "mt" and importlib.util.find_spec("ctranslate2"):
-            import ct2
-
-            bpe = Path(read_yaml(exp / "config.yaml")["bpemodel"])
-            for precision in ("float32", "int8"):
-                results[f"CTranslate2 {precision}"] = (
-                    None,
-                    *ct2.translate(exp, bpe, inputs, precision, args.ngpu, ratio),
-                )
-        stock_whole, stock_seconds, expected = results["stock"]
-        for name, (whole, seconds, texts) in results.items():
-            row = {"task": task, "inputs": count, "decoder": name, "s": seconds, "×": stock_seconds / seconds}
-            row |= {"with imports s": whole, "with imports ×": whole and stock_whole / whole}
-            row["same as stock"] = sum(text == expected[key] for key, text in texts.items())
-            if trained and large:
-                row["BLEU"] = score("bleu", [references[key] for key in texts], list(texts.values()))["score"]
-            yield row
+    return decoding.rows(work, args.ngpu, args.mt_model)
 
 
 def noise_rows(work: Workload, args: argparse.Namespace) -> Iterator[dict]:
@@ -221,7 +132,7 @@ def main() -> None:
             works["st"] = speech(scratch / "st", args.segments, works["mt"])
             works["asr"] = conformer(scratch / "asr", works["st"])
         for part in args.parts:
-            tasks = [task for task in args.tasks if task != "asr" or part == "train"]
+            tasks = [task for task in args.tasks if task != "asr" or part in ("train", "decode")]
             rows = [row for task in tasks for row in PARTS[part](works[task], args)]
             print(f"\n{part}\n\n{tabulate(rows, 'keys', 'github', floatfmt='.2f')}", flush=True)
 

@@ -5,7 +5,7 @@ from functools import partialmethod
 import pytest
 import simulated_v100 as card
 import torch
-from test_gpu import corpus, train  # noqa: F401
+from test_gpu import corpus, decode, train  # noqa: F401
 from tiny_task import weights
 
 from espnet_dropdim.support.config import SHARE, read_yaml
@@ -74,3 +74,17 @@ def test_the_card_counts_each_kernel_and_wait_and_refuses_a_host_tensor():
     assert (card.kernels.total() - kernels, card.waits.total() - waits) == (2, 1)
     with pytest.raises(RuntimeError, match="on the same device"):
         x + torch.ones(3)
+
+
+@pytest.mark.parametrize(("model", "lm"), [("mt", "transformer"), ("asr", "dropdim_rnn")])
+def test_a_step_of_the_search_waits_once_even_with_ctc_and_a_language_model(model, lm):
+    train(model, "exp", {"max_epoch": 1})
+    sizes = {"lm_conf": None}, {"lm_conf": {"att_unit": 16, "unit": 16, "layer": 1}, "iterator_type": "sequence"}
+    train("lm", "lm", {"max_epoch": 1, "lm": lm}, *(sizes if lm == "transformer" else ()))
+    waits = []
+    for steps in (1, 3):
+        before = card.waits.copy()
+        lengths = ["--maxlenratio", f"-{steps}", "--minlenratio", f"-{steps - 1}"]
+        decode("espnet_dropdim", model, "out", "--lm_file", "lm/latest.pth", "--precision", "float16", *lengths)
+        waits.append(card.waits - before)
+    assert (waits[1] - waits[0]).total() == 2, waits[1] - waits[0]

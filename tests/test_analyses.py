@@ -63,7 +63,7 @@ def test_a_mask_at_test_time_holds_through_a_search(trained):
     for model in (load(trained), load(trained, {"type": "dropdim_random", "rate": 0.3})):
         decoder, memory = model.network.decoder, model.encode([torch.tensor([5, 9, 12, 7])])[0][None]
         lengths = torch.tensor([memory.size(1)])
-        outputs.append(decoder(memory, lengths, tokens, torch.tensor([4]))[0].log_softmax(-1))
+        outputs.append(decoder(memory, lengths, tokens, torch.tensor([4]))[0])
         cache = decoder.start(memory, lengths)
         steps = [decoder.step(tokens[:, position, None], cache) for position in range(4)]
         torch.testing.assert_close(torch.cat(steps, 1), outputs[-1], rtol=1e-3, atol=1e-3)

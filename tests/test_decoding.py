@@ -1,5 +1,6 @@
 """Our search and drop-ins against ESPnet's, on briefly trained models and on random ones."""
 
+import copy
 import importlib
 import inspect
 import shutil
@@ -24,6 +25,7 @@ from espnet_dropdim.inference.search.beam import beam_search
 from espnet_dropdim.inference.search.ctc import JointCtc
 from espnet_dropdim.inference.search.espnet_search import espnet_search
 from espnet_dropdim.inference.search.rules import SearchSettings
+from espnet_dropdim.inference.search.scorers import use_our_layers
 from espnet_dropdim.inference.search.topk import best_candidates
 from espnet_dropdim.nets.rnn.language_model import DropDimRNN
 from espnet_dropdim.nets.transformer.decoder import DropDimTransformerDecoder
@@ -123,7 +125,8 @@ def test_joint_ctc_and_language_models_give_espnets_hypotheses(
         scorers["lm"] = LANGUAGE_MODELS[lm]().eval()
         for parameter in scorers["lm"].parameters():
             torch.nn.init.normal_(parameter, std=0.7)
-        networks.append((scorers["lm"], lm_weight))
+        networks.append((copy.deepcopy(scorers["lm"]), lm_weight))
+        use_our_layers(networks[-1][0])
     settings = SearchSettings(beam_size, penalties=(1.5,), maxlenratio=0.4)
     encoded = [torch.randn(length, 8) for length in lengths]
     joint = JointCtc(ctc.ctc_lo, ctc_weight, **window) if ctc_weight else None

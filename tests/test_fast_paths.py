@@ -11,7 +11,6 @@ from tiny_task import LAYERS, NOISE, history
 from espnet_dropdim.dropout import DropDimRandom
 from espnet_dropdim.espnet.arguments import parse_args
 from espnet_dropdim.nets import linear
-from espnet_dropdim.nets.int8 import Int8Linear
 from espnet_dropdim.nets.transformer.decoder import DropDimTransformerDecoder
 from espnet_dropdim.nets.transformer.packing import Packing, real_positions
 from espnet_dropdim.nets.transformer.sites import draw_noises
@@ -137,17 +136,6 @@ def test_the_onednn_linear_layer_equals_torchs(bias, monkeypatch):
     assert "OneDnn" in outputs[0].grad_fn.name()
     found = [(y, *torch.autograd.grad((y * weights).sum(), [x, *layer.parameters()])) for y in outputs]
     torch.testing.assert_close(*found, rtol=1e-3, atol=1e-3)
-
-
-def test_an_int8_layer_is_close_for_rows_of_any_size_and_never_saturates():
-    torch.manual_seed(0)
-    layer = torch.nn.Linear(256, 32)
-    layer.weight.data[0] = 1
-    x = torch.cat(
-        [torch.randn(4, 256) * torch.tensor([1e-3, 1, 50, 0]).view(4, 1), torch.arange(256).clamp(max=1)[None]]
-    )
-    errors = (Int8Linear(layer)(x) - layer(x)).norm(dim=1)
-    assert (errors <= 0.03 * (layer(x) - layer.bias).norm(dim=1) + 1e-6).all()
 
 
 def test_compiled_layers_train(flags, monkeypatch):

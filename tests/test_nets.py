@@ -145,7 +145,8 @@ def test_both_caches_give_the_full_forward(options):
     expected = decoder(memory, lengths, tokens, torch.tensor([5, 5]))[0].log_softmax(-1)
     cache, state = decoder.start(memory, lengths), None
     for position in range(5):
-        torch.testing.assert_close(decoder.step(tokens[:, position, None], cache)[:, 0], expected[:, position])
+        logits = decoder.step(tokens[:, position, None], cache)[:, 0]
+        torch.testing.assert_close(logits.log_softmax(-1), expected[:, position])
         scores, state = decoder.score(tokens[0, : position + 1], state, memory[0])
         torch.testing.assert_close(scores, expected[0, position])
 

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import runpy
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, fields
@@ -61,10 +62,13 @@ class DecodingOptions:
 @functools.cache
 def _stock_parser_builder(task: str) -> Callable[[], argparse.ArgumentParser]:
     """From a private copy of ESPnet's command, so that the tasks which it could load are not imported for its flags."""
+    command = f"espnet2.bin.{task}_inference"
+    if command in sys.modules:
+        return sys.modules[command].get_parser
     with quick_imports(), ExitStack() as stack:
         for name in (task, "lm", "enh_s2t"):
             stack.enter_context(postponed(f"espnet2.tasks.{name}"))
-        return runpy.run_module(f"espnet2.bin.{task}_inference")["get_parser"]
+        return runpy.run_module(command)["get_parser"]
 
 
 def _add_our_flags(parser: argparse.ArgumentParser) -> None:

@@ -49,10 +49,13 @@ class DecoderBranch(Branch):
     accuracy_name: str = "acc"
 
 
+def has_plain_encoder(model: nn.Module) -> bool:
+    return all(getattr(model, name, None) is None for name in _EXTRA_ENCODERS)
+
+
 def encoder_ignores_padding(model: nn.Module) -> bool:
     """Whether nothing from the encoder's input on carries padding into a real position."""
-    plain = all(getattr(model, name, None) is None for name in _EXTRA_ENCODERS)
-    return plain and getattr(model.encoder, "ignores_padding", False)
+    return has_plain_encoder(model) and getattr(model.encoder, "ignores_padding", False)
 
 
 def with_start(tokens: Tensor, start: int, filler: int) -> Tensor:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from espnet_dropdim.espnet.imports import quick_imports
 
 with quick_imports():
-    from espnet_dropdim.espnet import models  # noqa: F401
+    from espnet_dropdim.espnet.padding import use_linear_padding_masks
     from espnet_dropdim.nets.hybrids import DropDimConformerEncoder, DropDimEBranchformerEncoder
     from espnet_dropdim.nets.rnn.language_model import DropDimRNN
     from espnet_dropdim.nets.rnn.stream_model import AnnealOnRise
@@ -41,4 +41,5 @@ def espnet_task(name: str) -> type[abs_task.AbsTask]:
     for choices in task.class_choices_list:  # ST has several encoders and decoders, each with its own table
         _add_our_classes(choices)
     abs_task.scheduler_classes["anneal_on_rise"] = AnnealOnRise
+    use_linear_padding_masks()
     return task

@@ -42,6 +42,8 @@ LabelSmoothingLoss = _nets("pytorch_backend.transformer.label_smoothing_loss").L
 LengthBonus = _nets("scorers.length_bonus").LengthBonus
 BatchScorerInterface = _nets("scorer_interface").BatchScorerInterface
 BeamSearch = _nets("beam_search").BeamSearch
+nets_utils = _nets("pytorch_backend.nets_utils")
+CONVOLUTIONS_MASK_PADDING = not _OLD  # in the Conformer and the E-Branchformer
 check_short_utt = _nets("pytorch_backend.transformer.subsampling").check_short_utt
 
 

@@ -15,7 +15,7 @@ from espnet_dropdim.espnet.decoding_flags import DecodingOptions, parse_inferenc
 from espnet_dropdim.inference.model import Model
 from espnet_dropdim.inference.search.rules import Hypothesis
 from espnet_dropdim.inference.search.searcher import Searcher
-from espnet_dropdim.support.devices import prepare_device
+from espnet_dropdim.support.devices import choose_device, prepare_device
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.files import read_table, write_lines, write_table
 from espnet_dropdim.support.processes import run_together
@@ -114,7 +114,7 @@ def _decode_shard(
 
 def _decode(options: DecodingOptions, penalties: Sequence[float], prepare: Prepare | None) -> dict[float, Decoded]:
     logging.basicConfig(level=options.log_level, format="%(asctime)s %(levelname)s: %(message)s")
-    prepare_device(options.ngpu)
+    choose_device(options.ngpu)  # a check alone: each shard opens its own GPU
     check_data_files(options.data_path_and_name_and_type)
     works = [partial(_decode_shard, options, penalties, prepare, shard) for shard in range(options.num_shards)]
     names = [f"shard {shard}" for shard in range(options.num_shards)]

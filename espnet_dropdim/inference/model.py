@@ -9,15 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
+from torch.overrides import TorchFunctionMode
 
 from espnet_dropdim.espnet.tasks import espnet_task  # first, since it imports ESPnet in the quick way
 
 # isort: split
 from espnet_dropdim.espnet import versions
-from espnet_dropdim.espnet.models import build_model, encoder_ignores_padding
+from espnet_dropdim.espnet.models import EncoderDecoder, build_model
+from espnet_dropdim.espnet.padding import encodes_batches_exactly
 from espnet_dropdim.experiment.trained import read_model_config
 from espnet_dropdim.experiment.weights import load_strictly
 from espnet_dropdim.nets.faster import use_faster_modules
+from espnet_dropdim.nets.frozen import freeze
 from espnet_dropdim.nets.int8 import quantise
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.precision import autocast, choose_precision
@@ -28,10 +31,22 @@ Preprocessor = Callable[[str, dict[str, object]], dict[str, object]]  # from an 
 CPU_POSITIONS = 2000  # encoded at once. More gain nothing on a CPU, and the subsampling would work on padding
 
 
+class _WithoutInitialisation(TorchFunctionMode):
+    """Draws no random numbers for parameters that a file is about to overwrite."""
+
+    def __torch_function__(self, func: Callable, types: object, args: tuple = (), kwargs: dict | None = None) -> object:
+        kwargs = kwargs or {}
+        if func in (nn.init.kaiming_uniform_, nn.init.normal_) and isinstance(kwargs.get("tensor"), nn.Parameter):
+            return kwargs["tensor"]
+        return func(*args, **kwargs)
+
+
 def load_network(task: str, config: Path, weights: Path) -> tuple[Any, argparse.Namespace]:
     """The network in eval mode, and its training settings. Every weight must be in the file."""
     args = argparse.Namespace(**read_model_config(config) | {"init": None})
-    network = build_model(espnet_task(task).build_model, args)
+    build = espnet_task(task).build_model
+    with _WithoutInitialisation():
+        network = build_model(build, args)
     load_strictly(network, weights)
     return network.eval(), args
 
@@ -56,12 +71,27 @@ class Model:
     ) -> "Model":
         network, args = load_network(task.name, config, weights)
         network.to(device, getattr(torch, dtype))
-        if precision != "int8":
-            return cls(task, network, args, choose_precision(precision, torch.device(device)))
-        for part in (network.encoder, getattr(network, "decoder", None)):
+        # Beside 8-bit products, the convolutions and attention take the fastest of the other formats.
+        compute_dtype = choose_precision("auto" if precision == "int8" else precision, torch.device(device))
+        model = cls(task, network, args, compute_dtype, int8=precision == "int8")
+        for part in (network.encoder, model.decoder):
             if part is not None:
-                quantise(part)
-        return cls(task, network, args, int8=True)
+                model.freeze(part)
+        if model.ctc is not None:
+            use_faster_modules(model.ctc)
+            model.freeze(model.ctc)
+        return model
+
+    def freeze(self, part: nn.Module) -> None:
+        """Give a network's linear layers the fastest form for decoding at this model's precision."""
+        if self.int8:
+            quantise(part)
+        else:
+            freeze(part, self.dtype if self.compute_dtype == torch.float32 else self.compute_dtype)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.network.parameters()).dtype
 
     @property
     def device(self) -> torch.device:
@@ -105,28 +135,19 @@ class Model:
         return espnet_task(self.task.name).build_preprocess_fn(self.args, False)
 
     def load_lm(self, config: Path, weights: Path) -> nn.Module:
-        """A language model for the search, on this model's device and at its precision."""
+        """A language model for the search, on this model's device."""
         network, args = load_network("lm", config, weights)
         if len(args.token_list) != len(self.tokens):
             raise UserError(
                 f"the language model {weights} has {len(args.token_list)} tokens, and the model that decodes has "
                 f"{len(self.tokens)}; train it on the same token list"
             )
-        lm = network.lm.to(self.device, next(self.network.parameters()).dtype)
-        use_faster_modules(lm)
-        if self.int8:
-            quantise(lm)
-        return lm
+        return network.lm.to(self.device, self.dtype)
 
     @property
     def ctc(self) -> Any:
         """The CTC layer over the output tokens, where one was trained."""
         return getattr(self.network, self.task.ctc_layer, None)
-
-    @property
-    def _ignores_padding(self) -> bool:
-        """Whether an input is encoded in a padded batch as it is alone."""
-        return encoder_ignores_padding(self.network) and not (self.task.speech and self.network.frontend is not None)
 
     def _widened(self, x: Tensor) -> Tensor:
         """Repeat the end of a clip that is too short for the encoder's subsampling."""
@@ -136,16 +157,38 @@ class Model:
             return x
         return torch.cat([x, (x[-1:] if len(x) else x.new_zeros(1, *x.shape[1:])).expand(missing, *x.shape[1:])])
 
+    def _on_device(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Padded as ESPnet pads them, and their lengths. That is a copy, which ESPnet may change in place."""
+        padded = pad_sequence(list(inputs), batch_first=True, padding_value=0 if self.task.speech else -1)
+        lengths = torch.tensor([len(x) for x in inputs])
+        if not (isinstance(self.network, EncoderDecoder) and self.network.takes_host_lengths):
+            lengths = lengths.to(self.device)
+        return padded.to(self.device, non_blocking=True), lengths
+
+    def _features(self, samples: Tensor) -> Tensor:
+        """Of one clip alone, since a front end's last frames would read the padding of a batch."""
+        features, lengths = self.network._extract_feats(*self._on_device([samples]))
+        if self.network.normalize is not None:
+            features, lengths = self.network.normalize(features, lengths)
+        return features[0]
+
+    def _encode_together(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        if len(inputs) > 1 and self.task.speech and self.network.frontend is not None:
+            output, lengths, _ = self.network.encoder(*self._on_device([self._features(x) for x in inputs]))
+        else:
+            output, lengths = self.network.encode(*self._on_device(inputs))
+        output = output[0] if isinstance(output, tuple) else output  # with intermediate CTC
+        return [row[:length] for row, length in zip(output.to(self.dtype), lengths.tolist(), strict=True)]
+
+    def _encoded_at_once(self, inputs: Sequence[Tensor]) -> int:
+        if not encodes_batches_exactly(self.network):
+            return 1
+        if self.device.type != "cpu":
+            return len(inputs)
+        return max(1, CPU_POSITIONS * self.hop_length // max(1, *map(len, inputs)))
+
     @torch.no_grad()
     def encode(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The encoder's output (time, dim) for each input, the same whatever else is in the batch."""
-        device, longest = self.device, max(1, *map(len, inputs))
-        size = max(1, CPU_POSITIONS // longest) if device.type == "cpu" else len(inputs)
-        size = size if self._ignores_padding else 1
-        if len(inputs) > size:
-            return [x for start in range(0, len(inputs), size) for x in self.encode(inputs[start : start + size])]
-        inputs = [self._widened(x) for x in inputs]
-        padded = pad_sequence(inputs, batch_first=True, padding_value=0 if self.task.speech else -1)  # a copy
-        output, lengths = self.network.encode(padded.to(device), torch.tensor([len(x) for x in inputs], device=device))
-        output = output[0] if isinstance(output, tuple) else output  # with intermediate CTC
-        return [row[:length] for row, length in zip(output, lengths.tolist(), strict=True)]
+        inputs, size = [self._widened(x) for x in inputs], self._encoded_at_once(inputs)
+        return [x for start in range(0, len(inputs), size) for x in self._encode_together(inputs[start : start + size])]

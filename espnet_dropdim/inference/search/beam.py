@@ -54,6 +54,18 @@ def _weighted_sum(scorers: Sequence[tuple[Scorer, float]], tokens: Tensor) -> Te
     return total
 
 
+def _choose(candidates: Tensor, tokens: Tensor | None, scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The new beams' scores, parents and tokens (batch, count), on the host. This is a step's one wait for the device.
+
+    `candidates` (batch, beam, n) score these `tokens`, or with None the whole vocabulary.
+    """
+    best, places = best_candidates(candidates, scores, count)
+    parents = places // candidates.size(2)
+    chosen = places % candidates.size(2) if tokens is None else tokens.flatten(1).gather(1, places)
+    best, parents, chosen = torch.stack([best.double(), parents, chosen]).cpu()
+    return best.to(scores.dtype), parents.long(), chosen.long()
+
+
 @torch.no_grad()
 def beam_search(
     networks: Sequence[tuple[nn.Module, float]],
@@ -65,28 +77,25 @@ def beam_search(
 ) -> list[list[NBest]]:
     """For each encoder output (time, dim), the n best hypotheses under each length bonus.
 
-    `networks` are the decoder and any language model, with their weights. The device is waited for once a step.
+    `networks` are the decoder and any language model, with their weights.
     """
     memory = pad_sequence(list(encoded), batch_first=True)
-    lengths = torch.tensor([len(x) for x in encoded], device=memory.device)
+    lengths = torch.tensor([len(x) for x in encoded])
     scorers = [(start_scorer(network, memory, lengths), weight) for network, weight in networks]
     ctc_prefixes = CtcPrefixes(ctc, memory, lengths, eos) if ctc else None
     outcomes = [Outcome(settings, len(x), ctc is not None) for x in encoded]
     beams = [_Beam(outcome, eos, all(weight >= 0 for _, weight in networks)) for outcome in outcomes]
-    tokens = torch.full((len(beams), 1), sos, device=memory.device)  # (batch, beam)
-    scores = memory.new_zeros(len(beams), 1)  # (batch, beam); -inf marks a place that is free
+    # These two are (batch, beam), on the host. A score of -inf marks a place that is free.
+    tokens, scores = torch.full((len(beams), 1), sos), torch.zeros(len(beams), 1, dtype=memory.dtype)
 
     for step in range(max(outcome.max_length for outcome in outcomes)):
-        candidates = _weighted_sum(scorers, tokens)
+        scores = scores.to(memory.device, non_blocking=True)
+        candidates, favourites = _weighted_sum(scorers, tokens), None
         if ctc_prefixes:
             candidates, favourites = ctc_prefixes.candidates(candidates, scores.isfinite(), step, settings.beam_size)
-        scores, chosen = best_candidates(candidates, scores, settings.beam_size)
-        parents = chosen // candidates.size(2)
-        tokens = favourites.flatten(1).gather(1, chosen) if ctc_prefixes else chosen % candidates.size(2)
-
-        choices = torch.stack([scores.double(), parents, tokens], 1).cpu()
-        for beam, own_scores, places in zip(beams, choices[:, 0].tolist(), choices[:, 1:].long().tolist(), strict=True):
-            beam.extend(step, own_scores, *places)
+        scores, parents, tokens = _choose(candidates, favourites, scores, settings.beam_size)
+        for beam, *choices in zip(beams, scores.tolist(), parents.tolist(), tokens.tolist(), strict=True):
+            beam.extend(step, *choices)
         rows = [row for row, beam in enumerate(beams) if not beam.outcome.is_final]
         if not rows:
             break
@@ -95,8 +104,7 @@ def beam_search(
         if len(rows) < len(beams):
             rows = _closing_gaps(rows)
             beams = [beams[row] for row in rows]
-            kept = torch.tensor(rows, device=memory.device)
-            tokens, scores, parents = tokens[kept], scores[kept], parents[kept]
+            tokens, scores, parents = tokens[rows], scores[rows], parents[rows]
             for scorer, _ in scorers:
                 scorer.keep_utterances(rows)
         for scorer, _ in scorers:

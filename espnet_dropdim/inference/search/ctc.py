@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from espnet_dropdim.inference.search.topk import best_tokens
+
 BLANK = 0
+PRE_BEAM_RATIO = 1.5  # ESPnet's
 LABELS_AHEAD = 5  # a window reaches at least this many frames that are not blank
 
 
@@ -23,6 +26,10 @@ class JointCtc:
     weight: float
     window_margin: int = 0  # how far from the frames that a beam has reached a token may lie; 0 for anywhere
 
+    def log_softmax(self, memory: Tensor) -> Tensor:
+        """As ESPnet's CTC module has it, but never in reduced precision."""
+        return self.layer(memory).log_softmax(-1, dtype=memory.dtype)
+
 
 class CtcPrefixes:
     """For each hypothesis and each number of frames, the probability that they spell it and end in a blank or not.
@@ -31,10 +38,10 @@ class CtcPrefixes:
     """
 
     def __init__(self, ctc: JointCtc, memory: Tensor, lengths: Tensor, eos: int) -> None:
-        self.ctc, self.lengths, self.eos = ctc, lengths.unsqueeze(1), eos
-        log_probs = ctc.layer(memory).log_softmax(-1, dtype=memory.dtype)
+        self.ctc, self.lengths, self.eos = ctc, lengths.unsqueeze(1).to(memory.device, non_blocking=True), eos
+        log_probs = ctc.log_softmax(memory)
         self.log_probs = log_probs.mT.contiguous()  # (batch, vocabulary, time)
-        self.labels_heard = (log_probs.argmax(-1) != BLANK).cumsum(1)
+        self.labels_heard = (log_probs.amax(-1) > log_probs[..., BLANK]).cumsum(1)
         self.rows, self.frames = (torch.arange(size, device=memory.device) for size in memory.shape[:2])
         self.in_blank = torch.nn.functional.pad(self.log_probs[:, BLANK, None].double().cumsum(-1), (1, 0))
         self.in_token = torch.full_like(self.in_blank, -math.inf)  # (batch, beam, time + 1)
@@ -71,7 +78,7 @@ class CtcPrefixes:
         """
         if self.ctc.window_margin > 0:
             self._move_window(live, step)
-        tokens = scores.topk(min(int(1.5 * beam_size), scores.size(-1))).indices
+        tokens = best_tokens(scores, int(PRE_BEAM_RATIO * beam_size))
         ready, factors = self._inflow(tokens)
         prefixes = (ready.to(factors.dtype) + factors).logsumexp(-1)
         prefixes.masked_fill_((tokens == BLANK) | (tokens == self.eos), -math.inf)
@@ -83,14 +90,13 @@ class CtcPrefixes:
         return scores.gather(2, tokens) + self.ctc.weight * gains, tokens
 
     def extend(self, rows: list[int], parents: Tensor, tokens: Tensor) -> None:
-        """Keep these utterances, and continue the hypotheses `parents` (rows, beam) with `tokens`."""
+        """Keep these utterances, and continue the hypotheses `parents` (rows, beam) with `tokens`, all on the host."""
+        on_host = torch.tensor(rows), parents, tokens
+        kept, parents, tokens = (x.to(self.rows.device, non_blocking=True) for x in on_host)
         if len(rows) < len(self.rows):
-            kept = torch.tensor(rows, device=parents.device)
             self.rows, self.lengths = self.rows[kept], self.lengths[kept]
             self.start, self.end = self.start[kept], self.end[kept]
             self.earliest, self.latest = self.earliest[kept], self.latest[kept]
-        else:
-            kept = torch.arange(len(rows), device=parents.device)
         own = kept.unsqueeze(1), parents
         self.in_blank, self.in_token, self.last = self.in_blank[own], self.in_token[own], self.last[own]
         ready, factors = (x.squeeze(2) for x in self._inflow(tokens.unsqueeze(2)))

@@ -13,7 +13,7 @@ from espnet_dropdim.inference.search.beam import beam_search
 from espnet_dropdim.inference.search.ctc import JointCtc
 from espnet_dropdim.inference.search.espnet_search import espnet_search
 from espnet_dropdim.inference.search.rules import NBest, SearchSettings
-from espnet_dropdim.inference.search.scorers import has_scorer
+from espnet_dropdim.inference.search.scorers import has_scorer, use_our_layers
 from espnet_dropdim.support.devices import advice_on_memory
 from espnet_dropdim.support.errors import Unsupported, UserError
 from espnet_dropdim.support.progress import progress_bar
@@ -48,31 +48,36 @@ class Searcher:
             maxlen_margin=options.maxlen_margin,
             end_detect=options.end_detect,
         )
-        self.ctc_weight, self.window_margin = _ctc_weight(model, options), options.ctc_window_margin
+        ctc_weight, self.window_margin = _ctc_weight(model, options), options.ctc_window_margin
+        self.ctc = JointCtc(model.ctc.ctc_lo, ctc_weight, self.window_margin or 0) if ctc_weight else None
         self.networks: dict[str, tuple[nn.Module, float]] = {}  # with their weights
-        if model.decoder is not None and self.ctc_weight < 1:
-            self.networks["decoder"] = model.decoder, 1 - self.ctc_weight
-        elif not self.ctc_weight:
+        if model.decoder is not None and ctc_weight < 1:
+            self.networks["decoder"] = model.decoder, 1 - ctc_weight
+        elif not ctc_weight:
             raise UserError("this model has no attention decoder, so ctc_weight must be above 0")
+        lm = None
         if options.lm_train_config and options.lm_file and options.lm_weight:
-            self.networks["lm"] = model.load_lm(options.lm_train_config, options.lm_file), options.lm_weight
+            lm = model.load_lm(options.lm_train_config, options.lm_file)
+            self.networks["lm"] = lm, options.lm_weight
+        self.batched = "decoder" in self.networks and all(has_scorer(network) for network, _ in self.networks.values())
+        if lm is not None and self.batched:
+            use_our_layers(lm)
+            model.freeze(lm)
 
     def _batched_search(self, encoded: list[Tensor], settings: SearchSettings) -> list[list[NBest]]:
-        ctc = JointCtc(self.model.ctc.ctc_lo, self.ctc_weight, self.window_margin or 0) if self.ctc_weight else None
-        return beam_search(list(self.networks.values()), encoded, self.model.sos, self.model.eos, settings, ctc)
+        return beam_search(list(self.networks.values()), encoded, self.model.sos, self.model.eos, settings, self.ctc)
 
     def _espnet_search(self, encoded: list[Tensor], settings: SearchSettings) -> list[list[NBest]]:
         model = self.model
         scorers: dict[str, object] = {name: network for name, (network, _) in self.networks.items()}
         weights = {name: weight for name, (_, weight) in self.networks.items()}
-        if self.ctc_weight:
+        if self.ctc:
             window = {} if self.window_margin is None else {"window_margin": self.window_margin}
-            scorers["ctc"], weights["ctc"] = versions.CTCPrefixScorer(model.ctc, model.eos, **window), self.ctc_weight
+            scorers["ctc"], weights["ctc"] = versions.CTCPrefixScorer(self.ctc, model.eos, **window), self.ctc.weight
         return [espnet_search(scorers, weights, x, len(model.tokens), model.sos, model.eos, settings) for x in encoded]
 
     def _search(self, encoded: list[Tensor], settings: SearchSettings) -> list[list[NBest]]:
-        batched = "decoder" in self.networks and all(has_scorer(network) for network, _ in self.networks.values())
-        found = (self._batched_search if batched else self._espnet_search)(encoded, settings)
+        found = (self._batched_search if self.batched else self._espnet_search)(encoded, settings)
         if settings.minlenratio >= 0.1:  # as in ESPnet, a minimum length that nothing reached is lowered
             shorter = replace(settings, minlenratio=settings.minlenratio - 0.1)
             for row, nbests in enumerate(found):

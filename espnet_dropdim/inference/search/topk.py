@@ -11,10 +11,10 @@ BLOCK = 64
 def best_candidates(candidates: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The highest of candidates (batch, beam, n) + scores (batch, beam), and their places among beam × n.
 
-    They all lie in the `count` blocks with the highest maxima, and finding those is far quicker than `topk` over all.
+    They all lie in the `count` blocks with the highest maxima, and a CPU finds those far sooner than `topk` of all.
     """
     _, beam, width = candidates.shape
-    if width < 4 * BLOCK:
+    if width < 4 * BLOCK or not candidates.is_cpu:
         return (candidates + scores.unsqueeze(2)).flatten(1).topk(min(count, beam * width))
     whole = width // BLOCK * BLOCK
     tops = candidates[..., :whole].unflatten(2, (-1, BLOCK)).amax(3)
@@ -28,3 +28,9 @@ def best_candidates(candidates: Tensor, scores: Tensor, count: int) -> tuple[Ten
     totals = candidates.flatten(1).gather(1, places) + scores.gather(1, places // width)
     best, chosen = totals.masked_fill_(columns.flatten(1) >= width, -math.inf).topk(min(count, beam * width))
     return best, places.gather(1, chosen)
+
+
+def best_tokens(scores: Tensor, count: int) -> Tensor:
+    """For each hypothesis, the places (batch, beam, count) of the highest of its scores (batch, beam, vocabulary)."""
+    alone = scores.flatten(0, 1).unsqueeze(1)
+    return best_candidates(alone, alone.new_zeros(len(alone), 1), count)[1].unflatten(0, scores.shape[:2])

@@ -24,6 +24,7 @@ class AttentionMask(NamedTuple):
     bias: Tensor | None = None  # broadcasts to (batch, heads, queries, keys): 0 or −∞, or true where a key is visible
     causal: bool = False  # in place of a bias
     head_scales: Tensor | None = None  # (batch, heads, 1, 1)
+    of_beam: bool = False  # whether the queries are a search's hypotheses, so that they are few
 
 
 def _as_bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
@@ -45,11 +46,17 @@ def _earlier_keys(time: int) -> Tensor:
 
 def split_heads(x: Tensor, parts: int, heads: int, packing: Packing) -> Sequence[Tensor]:
     """From projections side by side, (…, parts × dim), to each one as (batch, heads, time, size)."""
-    if x.is_cpu and x.dtype == torch.bfloat16 and not x.requires_grad:  # see `Attention.forward`
-        x = x.float()
     if parts == 1:
         return [packing.pad(x).unflatten(-1, (heads, -1)).transpose(1, 2)]
     return [part.transpose(1, 2) for part in packing.pad(x).unflatten(-1, (parts, heads, -1)).unbind(2)]
+
+
+def _attend_from_beam(query: Tensor, keys_values: KeysValues, mask: AttentionMask) -> Tensor:
+    """For few queries on a CPU: the two products in bfloat16, and the softmax, which is faster so, in float32."""
+    keys, values = keys_values
+    scores = (query.to(keys.dtype, memory_format=torch.contiguous_format) @ keys.mT).float()
+    weights = torch.add(mask.bias, scores, alpha=query.size(-1) ** -0.5, out=scores).softmax(-1)  # type: ignore[arg-type]
+    return weights.to(values.dtype) @ values
 
 
 class Attention(nn.Module):
@@ -105,14 +112,18 @@ class Attention(nn.Module):
     def forward(self, query: Tensor, keys_values: KeysValues, mask: AttentionMask, packing: Packing) -> Tensor:
         """Attend from `query` (batch, heads, queries, size). The result is packed by `packing`.
 
-        A CPU's fused kernel is slow in bfloat16. Training uses plain products there, and decoding float32.
+        A CPU's fused kernel is slow in bfloat16. Training and a beam use plain products there, and all else float32.
         """
         rate = self.dropout_rate if self.training else 0.0
-        if query.is_cpu and keys_values[1].dtype == torch.bfloat16:
+        parts, cpu_bfloat16 = (query, *keys_values), query.is_cpu and keys_values[1].dtype == torch.bfloat16
+        if cpu_bfloat16 and mask.of_beam:
+            heads = _attend_from_beam(query, keys_values, mask)
+        elif cpu_bfloat16 and query.requires_grad:
             heads = dropout(self.weights(query, keys_values, mask, packing), rate) @ keys_values[1]
         else:
+            query, key, value = (part.float() for part in parts) if cpu_bfloat16 else parts
             with torch.autocast("cpu", enabled=False) if query.is_cpu else nullcontext():
-                heads = nn.functional.scaled_dot_product_attention(query, *keys_values, mask.bias, rate, mask.causal)
+                heads = nn.functional.scaled_dot_product_attention(query, key, value, mask.bias, rate, mask.causal)
         if mask.head_scales is not None:
             heads = heads * mask.head_scales
         return self.linear_out(packing.pack(heads.transpose(1, 2).flatten(2)))

@@ -59,16 +59,16 @@ class DropDimTransformerDecoder(TransformerDecoder):
     def start(self, memory: Tensor, lengths: Tensor) -> Cache:
         """Project the encoder's output (batch, time, dim) once for a whole search."""
         real = real_positions(lengths, memory.size(1))
-        return Cache(self._project_memory(memory, real), real.unsqueeze(1).to(memory.device))
+        return Cache(self._project_memory(memory, real), real)
 
     @torch.no_grad()
     def step(self, tokens: Tensor, cache: Cache) -> Tensor:
-        """Log-probabilities (batch, beam, vocabulary) of what follows `tokens` (batch, beam)."""
+        """Logits (batch, beam, vocabulary) of what follows `tokens` (batch, beam)."""
         cache.advance(tokens.size(1))
         embedding, positions = self.embed
-        x = embedding(tokens)
-        positions.extend_pe(x.new_empty(1, cache.position + 1))
-        x = x * positions.xscale + positions.pe[0, cache.position]
-        for number, layer in enumerate(self.decoders):
-            x = layer.step(x, cache, number)
-        return self._logits(x).log_softmax(-1, dtype=x.dtype)
+        x, layers = cache.with_position(embedding(tokens), positions), list(self.decoders)
+        packing = Packing.padded(x)
+        for number, (layer, sites) in enumerate(zip(layers, draw_sites(layers, x, packing), strict=True)):
+            context = Context(packing, sites, cache.mask, cache.projected_memory(number), cache.memory_mask)
+            x = layer.step(x, context, cache, number)
+        return self._logits(x)

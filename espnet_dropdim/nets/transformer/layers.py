@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from espnet_dropdim.dropout import ATTENTION_KINDS, KINDS, AttentionNoise, Noise, build_noise
 from espnet_dropdim.nets.transformer.attention import Attention, AttentionMask, KeysValues, SelfAttention
-from espnet_dropdim.nets.transformer.cache import Cache
+from espnet_dropdim.nets.transformer.cache import PrefixCache
 from espnet_dropdim.nets.transformer.feed_forward import FeedForward
 from espnet_dropdim.nets.transformer.packing import Packing
 from espnet_dropdim.nets.transformer.sites import Sites, Transform, draw_noises
@@ -66,6 +66,19 @@ class _Layer(nn.Module):
         h = sites.after_residual(x + sub_block)  # Equation 1
         return h if self.normalize_before else norm(h)
 
+    def _sub_blocks(self, x: Tensor, context: Context, attend: Transform) -> Tensor:
+        """The whole layer, with `attend` as its self-attention."""
+        raise NotImplementedError
+
+    def step(self, x: Tensor, context: Context, cache: PrefixCache, number: int) -> Tensor:
+        """One position of every hypothesis, x (batch, beam, dim), in layer `number`. A beam is that many queries."""
+
+        def attend(inputs: Tensor) -> Tensor:
+            query, keys_values = self.self_attn.project(inputs, context.packing)
+            return self.self_attn(query, cache.extended(number, keys_values), context.mask, context.packing)
+
+        return self._sub_blocks(x, context, attend)
+
 
 def take_over_layers(layers: nn.Sequential, kind: type[_Layer], options: Mapping[str, Any]) -> None:
     previous = None
@@ -85,16 +98,18 @@ def draw_sites(layers: Sequence[_Layer], x: Tensor, packing: Packing) -> list[li
 class EncoderLayer(_Layer):
     sub_blocks = 2
 
+    def _sub_blocks(self, x: Tensor, context: Context, attend: Transform) -> Tensor:
+        x = self.residual(x, context.sites[0], self.norm1, attend, self.concat_linear if self.concat_after else None)
+        return self.residual(x, context.sites[1], self.norm2, self.feed_forward)
+
     def forward(self, x: Tensor, mask: Context | Tensor | None) -> tuple[Tensor, Context | Tensor | None]:
         """ESPnet's own encoder passes x (batch, time, dim) and a mask (batch, 1, time); ours passes a context."""
         context = mask if isinstance(mask, Context) else encoder_contexts([self], x, Packing.padded(x), mask)[0]
-        packing, sites = context.packing, context.sites
 
         def attend(inputs: Tensor) -> Tensor:
-            return self.self_attn(*self.self_attn.project(inputs, packing), context.mask, packing)
+            return self.self_attn(*self.self_attn.project(inputs, context.packing), context.mask, context.packing)
 
-        x = self.residual(x, sites[0], self.norm1, attend, self.concat_linear if self.concat_after else None)
-        return self.residual(x, sites[1], self.norm2, self.feed_forward), mask
+        return self._sub_blocks(x, context, attend), mask
 
 
 def encoder_contexts(layers: Sequence[_Layer], x: Tensor, packing: Packing, visible: Tensor | None) -> list[Context]:
@@ -153,15 +168,3 @@ class DecoderLayer(_Layer):
 
         y = self._sub_blocks(new, Context(packing, sites, mask, self.src_attn.keys_values(memory), memory_mask), attend)
         return y if cache is None else torch.cat([cache, y], 1)
-
-    def step(self, x: Tensor, cache: Cache, number: int) -> Tensor:
-        """One position of every hypothesis, x (batch, beam, dim), in layer `number`. A beam is that many queries."""
-        packing = Packing.padded(x)
-        mask, memory_mask = AttentionMask(cache.visible.unsqueeze(1)), AttentionMask(cache.memory_mask.unsqueeze(1))
-
-        def attend(inputs: Tensor) -> Tensor:
-            query, keys_values = self.self_attn.project(inputs, packing)
-            return self.self_attn(query, cache.extended(number, keys_values), mask, packing)
-
-        (sites,) = draw_sites([self], x, packing)
-        return self._sub_blocks(x, Context(packing, sites, mask, cache.projected_memory(number), memory_mask), attend)
