@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -20,12 +21,8 @@ from espnet_dropdim.support.files import read_table
 
 def test_the_demo_lists_its_trainings_without_doing_anything(cli, tmp_path):
     rows = json.loads(cli("study", "demo", "--workdir", tmp_path, "--seeds", 2, "--dry_run", "--json"))
-    expected = [(task, method) for task in ("asr", "mt", "st") for method in ("base", "dropdim_random")] + [
-        ("asr", "ls")
-    ]
-    assert sorted((row["task"], row["method"], row["seed"]) for row in rows) == sorted(
-        (*e, s) for e in expected for s in (1, 2)
-    )
+    methods = ["base", "ls", "dropout", "dropdim_random"]
+    assert [(row["label"], row["seed"]) for row in rows] == [(method, seed) for method in methods for seed in (1, 2)]
     assert not list(tmp_path.iterdir())
 
 
@@ -68,13 +65,10 @@ def test_a_study_fills_its_table_and_one_failure_stops_nothing_else(cli, must_c,
         json.loads(path.read_text())["tst-COMMON.en-de"]["wer"]
         for path in tmp_path.glob("must_c/exp/asr_ls*/results.json")
     ]
-    rows = {
-        cells[1]: cells[2:5]
-        for line in (tmp_path / "mine.md").read_text().splitlines()
-        if len(cells := [c.strip() for c in line.split("|")]) > 4
-    }
-    assert rows["ls"][0] == f"{statistics.mean(errors):.2f} ± {statistics.stdev(errors):.2f}"
-    assert rows["dropdim_span"][1] == "failed"
+    lines = [line.replace("**", "").split("|") for line in (tmp_path / "mine.md").read_text().splitlines()]
+    scores = {(line[1].split(",")[0].strip(), line[2].strip()): line[4].strip() for line in lines if len(line) > 4}
+    assert scores["must_c/asr1", "ls"] == f"{statistics.mean(errors):.2f} ± {statistics.stdev(errors):.2f}"
+    assert scores["must_c/mt1", "dropdim_span"] == "failed"
 
 
 @pytest.mark.parametrize(
@@ -92,6 +86,9 @@ def test_a_study_fills_its_table_and_one_failure_stops_nothing_else(cli, must_c,
         ({"analysis": {"test_noise": {"kinds": ["dropout"]}}}, "bernoulli"),
         ({"extends": "s.yaml"}, "leads back"),
         ({"seeds": 10**6}, "the limit is"),
+        ({"metric": "wer"}, "unknown metric 'wer'"),
+        ({"scored_on": ["validation", "test"]}, "not both"),
+        ({"scored_on": "validation", "analysis": "attention"}, "measured on the test set"),
     ],
 )
 def test_a_bad_study_file_is_refused(change, message, cli, tmp_path):
@@ -186,7 +183,7 @@ def test_the_report_of_a_half_finished_study_keeps_names_as_text(cli, must_c, tm
     rows = list(csv.DictReader((folder / "results.csv").read_text().splitlines()))
     assert [(row["method"], row["finished"], row["paper"]) for row in rows[:2]] == [
         ("ls", "2", "27.88"),
-        (f"'{label}, value 2", "2", ""),
+        (f"'{label} 2", "2", ""),
     ]
 
 
@@ -198,7 +195,9 @@ def test_records_give_the_same_report_without_the_runs(cli, must_c, tmp_path):
         (tmp_path / "s.yaml").write_text(yaml.safe_dump(study | change))
         words = [*words, "--workdir", tmp_path / workdir, "--records", tmp_path / "kept"]
         output = cli("study", tmp_path / "s.yaml", *words, fails=fails)
-        return output if fails else (tmp_path / workdir / "reports/s/report.md").read_text().partition("## ")[2]
+        if fails:
+            return output
+        return re.sub(r"- (Study|Command): .*\n", "", (tmp_path / workdir / "reports/s/report.md").read_text())
 
     assert "no such folder" in report("elsewhere", "--report", fails=True)
     first = report("here", "--corpus", must_c)

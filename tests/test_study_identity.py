@@ -40,9 +40,7 @@ def test_a_sweep_through_the_baseline_says_so(study, must_c):
         "--corpus", must_c, methods=["ls", {"method": "ls", "label": "x", "sweep": {"grad_clip": [5, 0.01]}}]
     )
     assert "x, grad_clip 5 is the same run as ls" in output
-    assert "the same run" in next(
-        line for line in output.splitlines() if "| x, grad_clip 5 " in line and "| ls" in line
-    )
+    assert "the same run" in next(line for line in output.splitlines() if "| x, grad_clip 5 " in line)
 
 
 @pytest.mark.parametrize("methods", [["base", "ls"], ["dropdim_span", "dropdim_span_ls"], ["ls", "drophead"]])
@@ -68,7 +66,7 @@ def test_trying_decoding_settings_stores_only_the_validation_sets_choice(study, 
         row for row in csv.DictReader((tmp_path / "reports/s/results.csv").open()) if row["chosen_on_validation"]
     )
     before = stored()
-    assert chosen["method"].endswith(f"--penalty {json.loads(before[0])['inference']['penalty']}")
+    assert chosen["method"].endswith(f"penalty {json.loads(before[0])['inference']['penalty']}")
     study("--inference_args", "--penalty 3", methods=["ls"])
     assert stored() == before
 

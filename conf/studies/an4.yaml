@@ -1,4 +1,5 @@
 extends: an4_tuning
+scored_on: test
 title: Does DropDim help on AN4?
 description: Every row has label smoothing and the baseline's tuned dropout. The paper's span is scaled to the model's width.
 methods:

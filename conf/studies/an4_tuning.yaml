@@ -1,6 +1,7 @@
 title: Choosing the settings on AN4
 description: One seed. Every row has label smoothing, and ordinary dropout at 0.1 unless it says otherwise.
 recipes: [an4/asr1]
+scored_on: validation
 options: {speed_perturb_factors: 1.0, asr_config: conf/train/reduced_speech.yaml}
 methods:
   - {method: ls, label: baseline}

@@ -1,6 +1,7 @@
 title: The rate p and the maximum span α (Figure 2)
 description: Every row has label smoothing. The best value of each sweep is chosen on the validation set.
 recipes: [must_c/asr1, must_c/mt1, must_c/st1]
+scored_on: tst-COMMON
 methods:
   - ls
   - {method: dropdim_random_ls, sweep: {value: [0.005, 0.01, 0.05, 0.1, 0.2]}}

@@ -1,6 +1,7 @@
 title: Dropout and DropDim at test time (Figure 3)
 description: An ST model trained without either decodes with one of them switched on after every residual sum.
 recipes: [must_c/st1]
+scored_on: tst-COMMON
 methods: [ls]
 seeds: 3
 analysis:

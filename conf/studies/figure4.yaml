@@ -1,6 +1,7 @@
 title: DropDim with less data, and with speed perturbation (Figure 4)
 description: Nested shares of the training set. The vocabulary and the ASR encoder come from the same share.
 recipes: [must_c/st1]
+scored_on: tst-COMMON
 methods: [ls, dropdim_span_ls]
 sweep:
   speed_perturb_factors: ["1.0", 0.9 1.0 1.1]

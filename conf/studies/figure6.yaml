@@ -1,6 +1,7 @@
 title: Training with and without DropDim (Figure 6)
 description: Every row has label smoothing, so their losses compare.
 recipes: [must_c/st1]
+scored_on: tst-COMMON
 methods: [ls, dropdim_random_ls, dropdim_span_ls]
 seeds: 3
 analysis: [curves]

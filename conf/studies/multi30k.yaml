@@ -1,4 +1,5 @@
 extends: multi30k_tuning
+scored_on: test_2016_flickr
 title: Does DropDim help on a fifth of Multi30k?
 description: Every row has label smoothing and the baseline's tuned dropout, and the rate that the validation set chose.
 methods:

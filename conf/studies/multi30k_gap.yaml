@@ -1,4 +1,5 @@
 extends: multi30k_tuning
+scored_on: test_2016_flickr
 title: Under-fitting, or a gap between training and inference?
 description: Models trained without DropDim and with the paper's rate decode with that noise switched on.
 methods:

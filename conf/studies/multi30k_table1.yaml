@@ -1,4 +1,5 @@
 extends: multi30k_tuning
+scored_on: test_2016_flickr
 title: The rows of Table I on a fifth of Multi30k
 description: One seed. Every row has the baseline's tuned dropout. Span 20 is the paper's share of the width.
 methods:

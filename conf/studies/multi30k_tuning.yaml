@@ -1,6 +1,7 @@
 title: Choosing the settings on a fifth of Multi30k
 description: One seed. Every row has label smoothing, and ordinary dropout at 0.2 unless it says otherwise.
 recipes: [multi30k/mt1]
+scored_on: validation
 options: {train_share: 0.2, nbpe: 2000, mt_config: conf/train/reduced_mt.yaml, inference_args: --penalty 0.8}
 methods:
   - {method: ls+ordinary_dropout=0.2, label: baseline}

@@ -1,6 +1,7 @@
 title: DropDim beside other regularisers (Table I)
 description: Nine methods on ASR, MT and ST. The two DropDim rows with label smoothing are compared with label smoothing.
 recipes: [must_c/asr1, must_c/mt1, must_c/st1]
+scored_on: tst-COMMON
 methods:
   - base
   - dropout

@@ -1,6 +1,7 @@
 title: DropDim in the encoder, the decoder or both (Table III)
 description: DropDim(span) with label smoothing, against label smoothing alone.
 recipes: [must_c/asr1, must_c/mt1, must_c/st1]
+scored_on: tst-COMMON
 methods: [ls, dropdim_span_ls@encoder, dropdim_span_ls@decoder, dropdim_span_ls]
 seeds: 3
 paper:

@@ -2,9 +2,12 @@
 
 import argparse
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from espnet_dropdim.recipe.options import DATA_OPTIONS, MODEL_OPTIONS, OPTIONS, Option
+from espnet_dropdim.data.languages import target_language
+from espnet_dropdim.recipe.options import DATA_OPTIONS, MODEL_OPTIONS, OPTIONS, Option, language
+from espnet_dropdim.scoring.metrics import METRICS, Metric, build_metric
 from espnet_dropdim.support.errors import UserError
 
 
@@ -47,6 +50,21 @@ def add_setting_options(parser: argparse.ArgumentParser) -> None:
     """Those that change what a run finds, which `run` and `study` both take."""
     add_options(parser.add_argument_group("data (default: the recipe's)"), DATA_OPTIONS)
     add_options(parser.add_argument_group("training and decoding"), MODEL_OPTIONS)
+
+
+def add_scoring_options(parser: argparse.ArgumentParser) -> None:
+    """Those that `score` and `compare` both take."""
+    add_option(parser, "metric", action=Once, choices=METRICS, required=True, help="bleu is multi-bleu")
+    add_option(parser, "ref", action="extend", nargs="+", type=Path, required=True, metavar="FILE", help="one or more")
+    add_option(parser, "keyed", action="store_true", help="the files are Kaldi tables, `id text`")
+    add_option(parser, "lowercase", action="store_true", help="ignore case in sacrebleu and chrf, as the others do")
+    add_option(parser, "lang", type=as_type(language), metavar="LANG", help="chooses sacreBLEU's tokeniser")
+    add_option(parser, "strip_punctuation", action="store_true", help="in wer and cer, as the recipes do for raw text")
+    add_option(parser, "json", action="store_true")
+
+
+def metric_of(args: argparse.Namespace) -> Metric:
+    return build_metric(args.metric, args.lang and target_language(args.lang), args.lowercase, args.strip_punctuation)
 
 
 def given_options(args: argparse.Namespace, names: Mapping[str, Option] = OPTIONS) -> dict[str, object]:

@@ -8,16 +8,18 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from espnet_dropdim.cli import compare
 from espnet_dropdim.cli.arguments import (
     Once,
     add_option,
     add_options,
+    add_scoring_options,
     add_setting_options,
     as_type,
     attach_flags,
     given_options,
+    metric_of,
 )
-from espnet_dropdim.data.languages import target_language
 from espnet_dropdim.recipe.options import (
     DATA_OPTIONS,
     MACHINE_OPTIONS,
@@ -27,7 +29,6 @@ from espnet_dropdim.recipe.options import (
     language,
     whole_number,
 )
-from espnet_dropdim.scoring.metrics import METRICS, build_metric
 from espnet_dropdim.support.errors import UserError, exit_on_error
 from espnet_dropdim.tasks import StageNumber
 
@@ -92,7 +93,7 @@ def _export(args: argparse.Namespace) -> None:
 def _score(args: argparse.Namespace) -> None:
     from espnet_dropdim.scoring.pairs import read_side_by_side
 
-    metric = build_metric(args.metric, args.lang and target_language(args.lang), args.lowercase, args.strip_punctuation)
+    metric = metric_of(args)
     references, (hypotheses,) = read_side_by_side(args.ref, [args.hyp], args.keyed)
     result = metric.score(references, hypotheses)
     print(json.dumps(result) if args.json else result["summary"])
@@ -175,14 +176,10 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("out", type=Path, metavar="OUT_DIR")
 
     scoring = command("score", _score, "score hypotheses against references")
-    add_option(scoring, "metric", action=Once, choices=METRICS, required=True, help="bleu is multi-bleu")
-    add_option(scoring, "ref", action="extend", nargs="+", type=Path, required=True, metavar="FILE", help="one or more")
     add_option(scoring, "hyp", action=Once, type=Path, required=True, metavar="FILE")
-    add_option(scoring, "keyed", action="store_true", help="the files are Kaldi tables, `id text`")
-    add_option(scoring, "lowercase", action="store_true", help="ignore case in sacrebleu and chrf, as the others do")
-    add_option(scoring, "lang", type=as_type(language), metavar="LANG", help="chooses sacreBLEU's tokeniser")
-    add_option(scoring, "strip_punctuation", action="store_true", help="in wer and cer, as the recipes do for raw text")
-    add_option(scoring, "json", action="store_true")
+    add_scoring_options(scoring)
+
+    compare.add_arguments(command("compare", compare.run, compare.SUMMARY))
 
     doctor = command("doctor", _doctor, "check versions, GPU kernels, Slurm and a corpus, and change nothing")
     add_option(doctor, "slurm_config", action=Once, type=Path, metavar="FILE")

@@ -64,6 +64,4 @@ PROVENANCE = FileFormat(("starts",))
 ANALYSIS = FileFormat(("settings",))
 CHECKPOINT = FileFormat(("settings", "model"), advice="remove it to train from the start")
 EXPORT = FileFormat(("task", "inference"), (migrations.export_with_text_forms,), advice="export the model again")
-RUN_RECORD = FileFormat(
-    ("settings", "scores", "statistics"), (migrations.run_record_with_identity,), "restore it, or remove it"
-)
+RUN_RECORD = FileFormat(("settings", "sets"), (migrations.run_record_with_identity,), "restore it, or remove it")

@@ -98,10 +98,41 @@ def _identity(settings: Config) -> Identity:
     )
 
 
+def _recorded_sets(record: Config) -> list[Config]:
+    """Format 1 has one metric, and statistics for one set. That set's basis stands for the validation set's too."""
+    task, statistics = TASKS[record["settings"]["task"]], record["statistics"]
+    metric = "perplexity" if task.streams else "bleu" if task.translates else "wer"
+    sets = {
+        name: {
+            "name": name,
+            "size": None,
+            "basis": record["basis"],
+            "scores": {metric: score},
+            "signatures": {},
+            "penalty": record["settings"]["inference"].get("penalty"),
+            "length_ratio": None,
+            "statistics": {},
+        }
+        for name, score in zip(record["sets"], record["scores"], strict=True)
+    }
+    reported = sets[record["sets"][1]]
+    reported.update(size=len(statistics), statistics={metric: statistics})
+    if task.translates:
+        reported["length_ratio"] = sum(counts[0] for counts in statistics) / sum(counts[1] for counts in statistics)
+    return list(sets.values())
+
+
 def run_record_with_identity(record: Config, path: Path) -> Config:
     """Format 1 holds the whole configs, and does not say what the run was trained on."""
-    identity, inference = _identity(record["settings"]), record["settings"]["inference"]
-    return record | {"settings": identity.settings, "sources": identity.sources, "inference": inference, "corpus": None}
+    identity = _identity(record["settings"])
+    return record | {
+        "settings": identity.settings,
+        "sources": identity.sources,
+        "inference": record["settings"]["inference"],
+        "corpus": None,
+        "training_size": None,
+        "sets": _recorded_sets(record),
+    }
 
 
 def _changed(old: Config, new: Config) -> dict[str, tuple[object, object]]:

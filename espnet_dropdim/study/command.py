@@ -1,6 +1,8 @@
 """`espnet-dropdim study`: listing a study's trainings, running them, watching them, and reporting on them."""
 
 import json
+import os
+import re
 import shlex
 import shutil
 import sys
@@ -10,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from espnet_dropdim.experiment.data_settings import DataSettings
+from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.launch import run_jobs, status
 from espnet_dropdim.launch.jobs import Job, finished, list_jobs
 from espnet_dropdim.recipe.layout import Layout
@@ -18,8 +21,9 @@ from espnet_dropdim.recipe.methods import Method
 from espnet_dropdim.recipe.run import Decoding, Run
 from espnet_dropdim.recipe.stages.score import publish
 from espnet_dropdim.study import fairness
-from espnet_dropdim.study.cells import Cell, show
+from espnet_dropdim.study.cells import Cell
 from espnet_dropdim.study.grid import expand
+from espnet_dropdim.study.labels import show
 from espnet_dropdim.study.records import UNRECORDED, RecordFolder, RunRecord, measure
 from espnet_dropdim.study.results import Result, collect
 from espnet_dropdim.study.spec import Spec, StudyOptions, find_study, read_spec
@@ -41,6 +45,17 @@ class Study:
         """The options that make it differ from its file."""
         changed = {"recipes": list(self.options.recipes)} | self.options.settings
         return shlex.join(word for key, value in changed.items() if value for word in (f"--{key}", show(value)))
+
+    @property
+    def command(self) -> str:
+        """The command that makes these results, without the options that only say where and on what machine."""
+        options = self.options
+        words = ["espnet-dropdim", "study", options.study]
+        for corpus in options.corpora:
+            words += ["--corpus", corpus]
+        if options.seeds:
+            words += ["--seeds", str(options.seeds)]
+        return f"{shlex.join(words)} {self.changes}".strip()
 
     @property
     def report_folder(self) -> Path:
@@ -83,6 +98,11 @@ def _states(jobs: Sequence[Job]) -> dict[Job, str]:
 def list_trainings(options: StudyOptions, as_json: bool) -> None:
     study = _plan(options, to_train=True)
     swept = {run.experiment: cell.condition | cell.swept for cell in study.cells for run in cell.runs}
+    names: dict[Experiment, dict[str, None]] = {}  # of the rows that share each training
+    for cell in study.cells:
+        for run in cell.runs:
+            names.setdefault(run.experiment, {})[cell.name] = None
+    columns = {run.experiment: cell.column for cell in study.cells for run in cell.runs}
     rows = []
     for job in (job for job in study.jobs if job.trains):
         run = job.run
@@ -96,12 +116,14 @@ def list_trainings(options: StudyOptions, as_json: bool) -> None:
                 "value": main_part.value,
                 "site": main_part.site or "all",
                 "recipe": run.recipe,
+                "column": columns.get(run.experiment, run.recipe),
+                "label": "; ".join(names.get(run.experiment, [f"{run.method}, for its encoder"])),
                 "swept": swept.get(run.experiment, {}),
                 "exp": str(run.experiment.folder),
                 "scored": not job.only_encoder,
             }
         )
-    lines = ("{recipe}  {method}  seed {seed}  {exp}".format(**row) for row in rows)
+    lines = ("{column}  {label}  seed {seed}  {exp}".format(**row) for row in rows)
     print(json.dumps(rows, indent=2) if as_json else "\n".join(lines))
 
 
@@ -109,9 +131,29 @@ def show_status(options: StudyOptions) -> None:
     print(status.table(_states(_plan(options, to_train=False).jobs)))
 
 
-def _measured(runs: Sequence[Run], records: RecordFolder | None) -> dict[Path, RunRecord]:
+def _measured(runs: Sequence[Run], cells: Sequence[Cell], records: RecordFolder | None) -> dict[Path, RunRecord]:
     """By decoding folder."""
-    return {run.decode_folder: records.keep(run, measure(run)) if records else measure(run) for run in runs}
+    metrics = {run.decode_folder: cell.metric for cell in cells for run in cell.runs}
+    measured = {}
+    for run in runs:
+        record = measure(run, [metrics.get(run.decode_folder, run.metric)])
+        measured[run.decode_folder] = records.keep(run, record) if records else record
+    return measured
+
+
+def _check_that_the_headline_is_there(cells: Sequence[Cell], found: dict[Path, RunRecord]) -> None:
+    """Another set or metric never stands in for the one that the study file names."""
+    for cell in cells:
+        records = [found[run.decode_folder] for run in cell.runs if run.decode_folder in found]
+        if records and not any(record.find_set(cell.scored_on) for record in records):
+            sets = ", ".join(each.name for each in records[0].sets)
+            raise UserError(
+                f"`scored_on` names {' or '.join(cell.scored_on)}, but {cell.name} in {cell.column} was scored on "
+                f"{sets}. Correct it, and --report writes the report without training again"
+            )
+        if records and not any(cell.metric in record.valid.scores for record in records):
+            metrics = ", ".join(records[0].valid.scores)
+            raise UserError(f"`metric` is {cell.metric}, but the records of {cell.name} hold only {metrics}")
 
 
 def _recorded(runs: Sequence[Run], records: RecordFolder, corpora: dict[tuple, set[str]]) -> dict[Path, RunRecord]:
@@ -158,7 +200,7 @@ def _report(study: Study, from_records: bool, required: bool = True) -> None:
     if not (done or required):
         return
     records = RecordFolder(folder) if folder else None
-    here, recorded, spec = _measured(done, records), {}, study.spec
+    here, recorded, spec = _measured(done, study.cells, records), {}, study.spec
     if records and from_records:
         corpora = {_data_key(run): set(here[run.decode_folder].corpus) for run in done}
         recorded = _recorded([run for run in states if run not in done], records, corpora)
@@ -167,9 +209,10 @@ def _report(study: Study, from_records: bool, required: bool = True) -> None:
     if from_records and not (here or recorded) and study.report_folder.exists():
         raise UserError("no run of this study has finished with these options, so its report is left as it is")
     failed = {run.decode_folder for run, state in states.items() if state == "failed"}
+    _check_that_the_headline_is_there(study.cells, here | recorded)
     results = collect(study.cells, here | recorded, failed)
     _choose_decodings(results, here)
-    print(f"\n{write_report(spec, results, study.report_folder, study.changes)}")
+    print(f"\n{write_report(spec, results, study.report_folder, study.command, here.keys())}")
 
 
 def _was_trained_on_the_papers_cases(study: Study) -> bool:
@@ -190,6 +233,20 @@ def report(options: StudyOptions) -> None:
     _report(study, from_records=True)
 
 
+def _suggest_next_steps(study: Study) -> None:
+    first, program = study.cells[0].runs[0], "espnet-dropdim"
+    if not shutil.which(program):  # as under run.sh, whose environment is not activated
+        program = os.path.relpath(Path(sys.executable).with_name(program))
+    names = {
+        "{program}": program,
+        "{model}": os.path.relpath(first.experiment.folder),
+        "{workdir}": os.path.relpath(first.workdir),
+    }
+    for purpose, command in study.spec.next_steps.items():
+        filled = re.sub("|".join(map(re.escape, names)), lambda match: shlex.quote(names[match[0]]), str(command))
+        print(f"To {purpose}:\n  {filled}")
+
+
 def run(options: StudyOptions) -> None:
     study = _plan(options, to_train=True)
     if options.records:
@@ -198,3 +255,5 @@ def run(options: StudyOptions) -> None:
     _report(study, from_records=False, required=not failure)
     if failure:
         raise failure
+    if not options.recipes:
+        _suggest_next_steps(study)

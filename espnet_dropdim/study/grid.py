@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,9 @@ from espnet_dropdim.recipe.options import OPTIONS, RunOptions, applies_to
 from espnet_dropdim.recipe.plan import plan
 from espnet_dropdim.recipe.recipes import plain_name, read_recipe, recipe_names
 from espnet_dropdim.recipe.run import Decoding, Measurement, Run
-from espnet_dropdim.study.cells import Cell, Row, show, show_setting
+from espnet_dropdim.scoring.outputs import metric_names
+from espnet_dropdim.study.cells import TEST, Cell, Row
+from espnet_dropdim.study.labels import Labeller, added_to, show, show_setting
 from espnet_dropdim.study.spec import Spec, StudyOptions
 from espnet_dropdim.support.config import Config, nested
 from espnet_dropdim.support.errors import UserError, check_names
@@ -97,7 +100,7 @@ def _corpus_paths(given: Sequence[str], corpora: set[str]) -> dict[str, str]:
 def _check_that_settings_apply(spec: Spec, recipes: Sequence[str]) -> None:
     """A row that differs only in an option of another task would be shown as a training of its own."""
     tasks = {task_of_recipe(recipe) for recipe in recipes}
-    for name in [*spec.sweep, *(name for row in spec.rows for name in (*row.settings, *row.sweep))]:
+    for name in spec.setting_names:
         if name in OPTIONS and not any(applies_to(name, task) for task in tasks):
             raise UserError(f"{name} applies to none of this study's recipes, so it would change no run")
 
@@ -109,22 +112,43 @@ def _measurements(spec: Spec, task: Task) -> tuple[Measurement, ...]:
     return tuple(measurement for analysis in spec.analyses for measurement in analysis.measurements())
 
 
+def _metrics_of(run: Run) -> Sequence[str]:
+    return [run.metric] if run.task.streams else metric_names(run.task.translates, run.output_case)
+
+
+def _metric(spec: Spec, run: Run) -> str:
+    """The first of the study's that this task has, or else the recipe's own."""
+    return next((name for name in spec.metrics if name in _metrics_of(run)), run.metric)
+
+
 def _paper(spec: Spec, run: Run, words: list[str]) -> str | None:
-    """Only on the paper's corpus, in its languages and its form of the text."""
+    """Only for the paper's corpus and metric, in its languages and its form of the text."""
     own = read_recipe(run.recipe).data
-    if run.data.cases != own.cases:
+    if run.data.cases != own.cases or spec.is_tuning or _metric(spec, run) != run.metric:
         return None
     name = run.recipe if run.data.tgt_lang == own.tgt_lang else f"{run.recipe} {run.data.tgt_lang}"
     figure = spec.paper.get(name, {}).get(" ".join(words))
     return None if figure is None else str(figure)
 
 
-def _row_name(entry: Row, swept: Config) -> str:
+def _full_name(entry: Row, swept: Config) -> str:
     if entry.label:
         return ", ".join([entry.label, *(show_setting(key, value) for key, value in swept.items())])
     varied = entry.settings | swept
     extras = [show_setting(key, value) for key, value in varied.items() if key not in METHOD_KEYS]
     return ", ".join([_method(entry.method, varied, {}), *extras])
+
+
+def _row_label(spec: Spec, entry: Row, swept: Config, labeller: Labeller) -> str:
+    varied = entry.settings | swept
+    labels = labeller.settings(varied, entry.sweep)
+    if entry.label:
+        name = f"{entry.label} {show(swept['value'])}" if "value" in swept else entry.label
+        return ", ".join([name, *(labels[key] for key in swept if key != "value")])
+    method, first = _method(entry.method, varied, {}), spec.rows[0]
+    if swept and not (first.sweep or first.settings):
+        method = added_to(method, _method(first.method, {}, {}))
+    return ", ".join([method, *(label for key, label in labels.items() if key not in METHOD_KEYS)])
 
 
 def _cell(spec: Spec, recipe: str, own: Config, base: RunOptions, condition: Config, entry: Row, swept: Config) -> Cell:
@@ -137,12 +161,25 @@ def _cell(spec: Spec, recipe: str, own: Config, base: RunOptions, condition: Con
     runs = [plan(recipe, replace(options, seed=seed)) for seed in range(1, spec.seeds + 1)]
     runs = [replace(run, measurements=_measurements(spec, task)) for run in runs]
 
-    row = _row_name(entry, swept)
-    side_by_side = own | {key: value for key, value in condition.items() if key == spec.columns}
-    beside = ", ".join(show_setting(key, value) for key, value in side_by_side.items())
-    within = {key: value for key, value in condition.items() if key != spec.columns}
-    paper = _paper(spec, runs[0], [*map(show, condition.values()), row])
-    return Cell(f"{recipe} ({beside})" if beside else recipe, within, row, entry, swept, runs, paper)
+    labeller, full_name = Labeller(spec.setting_names), _full_name(entry, swept)
+    condition_labels = labeller.settings(condition, spec.sweep)
+    beside = [show_setting(key, value) for key, value in own.items() if key != spec.columns]
+    if spec.columns:
+        beside.append(condition_labels.pop(spec.columns))
+    return Cell(
+        column=f"{recipe} ({', '.join(beside)})" if beside else recipe,
+        condition={key: value for key, value in condition.items() if key != spec.columns},
+        condition_labels=condition_labels,
+        row=_row_label(spec, entry, swept, labeller),
+        full_name=full_name,
+        entry=entry,
+        swept=swept,
+        swept_labels=labeller.settings(swept, entry.sweep),
+        runs=runs,
+        metric=_metric(spec, runs[0]),
+        scored_on=spec.scored_on,
+        paper=_paper(spec, runs[0], [*map(show, condition.values()), full_name]),
+    )
 
 
 def _part_language_pairs(cells: Sequence[Cell]) -> None:
@@ -166,7 +203,7 @@ def _part_language_pairs(cells: Sequence[Cell]) -> None:
 def _check_one_metric_a_column(cells: Sequence[Cell]) -> None:
     metrics: dict[str, str] = {}
     for cell in cells:
-        if metrics.setdefault(cell.column, cell.metric) != cell.metric:
+        if metrics.setdefault(cell.column, cell.runs[0].metric) != cell.runs[0].metric:
             raise UserError(
                 f"{cell.column} would mix cased sacreBLEU with lower-cased BLEU in one column; "
                 "give each `tgt_case` its own entry of `recipes`, or sweep it with `columns: tgt_case`"
@@ -181,15 +218,28 @@ def _decode_alike(cells: Sequence[Cell], to_train: bool) -> None:
             cell.runs = [with_auto_bonus(run) for run in cell.runs]
 
 
+def _check_that_metrics_apply(spec: Spec, cells: Sequence[Cell]) -> None:
+    check_names(spec.metrics, {name for cell in cells for name in _metrics_of(cell.runs[0])}, "metric")
+
+
+def _keep_labels_apart(cells: Sequence[Cell]) -> None:
+    """Rows whose short labels would be the same keep their full names."""
+    counts = Counter((cell.column, cell.group, cell.row) for cell in cells)
+    for cell in cells:
+        if counts[cell.column, cell.group, cell.row] > 1:
+            cell.row = cell.full_name
+
+
 def _link_baselines(spec: Spec, cells: Sequence[Cell]) -> None:
     """A cell is compared with one in its own column and condition."""
     by_place = {(cell.column, cell.group, cell.row): cell for cell in cells}
     if len(by_place) < len(cells):
         raise UserError("two entries of `methods` have the same name; give one a `label`")
+    labels = {cell.full_name: cell.row for cell in cells} | {cell.row: cell.row for cell in cells}
     for cell in cells:
         name = cell.entry.baseline or spec.baseline or cells[0].row
-        check_names([name], {other.row for other in cells}, "baseline")
-        cell.baseline = None if name == cell.row else by_place[cell.column, cell.group, name]
+        check_names([name], labels, "baseline")
+        cell.baseline = None if labels[name] == cell.row else by_place[cell.column, cell.group, labels[name]]
 
 
 def _link_same_runs(cells: Sequence[Cell]) -> None:
@@ -216,6 +266,8 @@ def _say_which_decodings_count(cells: Sequence[Cell]) -> None:
 def expand(spec: Spec, given: StudyOptions, first_stage: int) -> list[Cell]:
     """Each corpus works in its own folder under the study's."""
     chosen = _recipes(spec, given.recipes)
+    if given.recipes:  # another corpus names its sets otherwise
+        spec = replace(spec, scored_on=(*spec.scored_on, TEST))
     own_recipes = [plain_name(name) for name, _ in spec.recipes if plain_name(name) in recipe_names()]
     _check_that_settings_apply(spec, [*own_recipes, *(name for name, _ in chosen)])
     paths = _corpus_paths(given.corpora, {name.partition("/")[0] for name, _ in chosen})
@@ -233,6 +285,9 @@ def expand(spec: Spec, given: StudyOptions, first_stage: int) -> list[Cell]:
     _part_language_pairs(cells)
     _check_one_metric_a_column(cells)
     _decode_alike(cells, to_train=first_stage == StageNumber.DATA)
+    if not given.recipes:
+        _check_that_metrics_apply(spec, cells)
+    _keep_labels_apart(cells)
     _link_baselines(spec, cells)
     _link_same_runs(cells)
     _say_which_decodings_count(cells)

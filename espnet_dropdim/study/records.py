@@ -3,8 +3,8 @@
 import gzip
 import json
 import zlib
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,10 @@ from espnet_dropdim.recipe.run import Run
 from espnet_dropdim.recipe.stages.analysis import result_file
 from espnet_dropdim.recipe.stages.language import read_losses
 from espnet_dropdim.recipe.stages.score import read_decoded, read_results
+from espnet_dropdim.scoring.metrics import METRICS
 from espnet_dropdim.scoring.outputs import ON_READABLE_TEXT
+from espnet_dropdim.scoring.significance import from_sums
+from espnet_dropdim.study.cells import TEST, VALIDATION
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.errors import DamagedFile
 from espnet_dropdim.support.files import atomic, digest_files, read_table
@@ -26,16 +29,35 @@ UNRECORDED = "unrecorded"  # the corpus of a record in format 1
 
 
 @dataclass(frozen=True)
+class SetScores:
+    """A run's results on its validation set or on one test set."""
+
+    name: str
+    size: int | None  # in sentences; format 1 does not have the validation set's
+    basis: str  # a fingerprint of the references. Scores compare only where it is the same
+    scores: dict[str, float]  # by metric
+    signatures: dict[str, str]  # sacreBLEU's, by metric
+    penalty: float | None  # the length bonus that it was decoded with, after `auto` was resolved
+    length_ratio: float | None  # of a translation: the output's tokens over the references'
+    statistics: dict[str, list]  # each sentence's counts, for the recipe's metric and any that a study led with
+
+    def agrees_with(self, other: "SetScores") -> bool:
+        """In all that both hold. Format 1 has a basis only where it has statistics."""
+        if self.statistics and other.statistics and self.basis != other.basis:
+            return False
+        pairs: list[tuple[dict, dict]] = [(self.scores, other.scores), (self.statistics, other.statistics)]
+        return all(ours[metric] == theirs[metric] for ours, theirs in pairs for metric in ours.keys() & theirs.keys())
+
+
+@dataclass(frozen=True)
 class RunRecord:
     settings: Config  # these two are the training's identity
     sources: Config
     inference: Config
     method: str
     corpus: list[str]  # a fingerprint of the training and validation data; also UNRECORDED if format 1 has this result
-    basis: str  # a fingerprint of the references. Scores compare only where it is the same
-    sets: list[str]  # the validation set and the reported one
-    scores: list[float]  # on those two
-    statistics: list  # of each sentence of the reported set
+    training_size: int | None  # in sentences, before filtering and speed perturbation; format 1 does not have it
+    sets: list[SetScores]  # the validation set, then the test sets
     history: Config | None
     hardware: list[Config]
     versions: list[Config]
@@ -43,16 +65,25 @@ class RunRecord:
     analyses: dict[str, Config]
 
     @property
-    def valid(self) -> float:
-        return self.scores[0]
+    def valid(self) -> SetScores:
+        return self.sets[0]
 
     @property
-    def test(self) -> float:
-        return self.scores[1]
+    def first_test(self) -> SetScores:
+        """The set that the analyses are measured on. It is the validation set where there is no other."""
+        return self.sets[1] if len(self.sets) > 1 else self.valid
 
-    @cached_property
-    def sentences(self) -> np.ndarray:
-        return np.array(self.statistics)
+    def find_set(self, names: Sequence[str]) -> SetScores | None:
+        """The first of a study's `scored_on` that this run has. A name may leave out the language pair."""
+        for name in names:
+            if name == VALIDATION:
+                return self.valid
+            for each in self.sets:
+                if name in (each.name, each.name.partition(".")[0]):
+                    return each
+            if name == TEST:
+                return self.first_test
+        return None
 
     def is_of(self, run: Run) -> bool:
         ours = self.settings, self.sources, plain_settings(self.inference)
@@ -86,28 +117,50 @@ def _corpus_fingerprint(layout: Layout) -> str:
     return digest_files(path for path in paths if path.exists())
 
 
-def measure(run: Run) -> RunRecord:
-    """From the work folder, where the run's every stage is up to date."""
-    layout, figures, starts = Layout(run), read_results(run), run.experiment.starts()
-    name = layout.reported_set
+def _measure_set(layout: Layout, name: str, figures: Config, metrics: Collection[str]) -> SetScores:
+    run = layout.run
     basis = [layout.raw_references(name) if run.metric in ON_READABLE_TEXT else layout.references(name)]
-    statistics: list
+    statistics: dict[str, list]
     if run.task.streams:
-        statistics = read_losses(run.decode_folder / name)
+        statistics = {run.metric: read_losses(run.decode_folder / name)}
         basis.append(run.experiment.tokens)
     else:
-        statistics = read_decoded(layout, name, run.decode_folder / name).statistics(run.metric)
-    sets = [layout.shown(layout.valid_set), layout.shown(name)]
+        decoded = read_decoded(layout, name, run.decode_folder / name)
+        statistics = {metric: decoded.statistics(metric) for metric in sorted({run.metric, *metrics})}
+    sums = {metric: np.sum(counts, axis=0) for metric, counts in statistics.items()}
+
+    scores = {metric: figures[metric] for metric in figures if metric in METRICS or metric == run.metric}
+    for metric in sums.keys() - scores.keys():  # it was scored by a release that lacked this metric
+        scores[metric] = float(from_sums(metric, sums[metric]))
+    output_length, reference_length = sums[run.metric][:2]  # as BLEU counts them
+    return SetScores(
+        name=layout.shown(name),
+        size=len(statistics[run.metric]),
+        basis=digest_files(basis),
+        scores=scores,
+        signatures={metric: figures[f"{metric}_signature"] for metric in scores if f"{metric}_signature" in figures},
+        penalty=figures.get("penalty", run.inference.get("penalty")),
+        length_ratio=float(output_length / reference_length) if run.task.translates else None,
+        statistics=statistics,
+    )
+
+
+def _training_size(layout: Layout) -> int | None:
+    path = layout.references(layout.base_set)
+    return path.read_bytes().count(b"\n") if path.exists() else None
+
+
+def measure(run: Run, metrics: Collection[str] = ()) -> RunRecord:
+    """From the work folder, where the run's every stage is up to date. `metrics` are tested beside the recipe's."""
+    layout, figures, starts = Layout(run), read_results(run), run.experiment.starts()
     return RunRecord(
         settings=run.identity.settings,
         sources=run.identity.sources,
         inference=run.inference,
         method=run.method,
         corpus=[_corpus_fingerprint(layout)],
-        basis=digest_files(basis),
-        sets=sets,
-        scores=[figures[each][run.metric] for each in sets],
-        statistics=statistics,
+        training_size=_training_size(layout),
+        sets=[_measure_set(layout, name, figures[layout.shown(name)], metrics) for name in layout.scored_sets],
         history=run.experiment.history(),
         hardware=[start["hardware"] for start in starts],
         versions=[start["versions"] for start in starts],
@@ -123,9 +176,27 @@ def _read(path: Path) -> RunRecord:
     try:
         stored = formats.RUN_RECORD.upgraded(json.loads(gzip.decompress(path.read_bytes())), path)
         stored["corpus"] = stored["corpus"] or [UNRECORDED]
+        stored["sets"] = [SetScores(**each) for each in stored["sets"]]
         return RunRecord(**{field.name: stored[field.name] for field in fields(RunRecord)})
     except (gzip.BadGzipFile, EOFError, zlib.error, json.JSONDecodeError, KeyError, TypeError):
         raise DamagedFile(path, formats.RUN_RECORD.advice) from None
+
+
+def _have_one_result(old: RunRecord, new: RunRecord) -> bool:
+    """Either may have test sets or metrics that the other lacks."""
+    pairs = [(ours, theirs) for ours in old.sets for theirs in new.sets if ours.name == theirs.name]
+    return bool(pairs) and all(ours.agrees_with(theirs) for ours, theirs in pairs)
+
+
+def _extended(old: RunRecord, new: RunRecord) -> RunRecord:
+    """`old`, with what only `new` holds. Format 1 stays as it is, unless it gains an analysis."""
+    sets = {each.name: each for each in old.sets}
+    if UNRECORDED not in old.corpus:
+        for each in new.sets:
+            kept = sets.get(each.name, each)
+            scores, statistics = each.scores | kept.scores, each.statistics | kept.statistics
+            sets[each.name] = replace(kept, scores=scores, statistics=statistics)
+    return replace(old, sets=list(sets.values()), analyses=new.analyses | old.analyses)
 
 
 class RecordFolder:
@@ -160,18 +231,18 @@ class RecordFolder:
         return record
 
     def keep(self, run: Run, record: RunRecord) -> RunRecord:
-        """A record that is there only ever gains analyses. Returns `record` with what that one adds to it."""
+        """A record that is there only ever gains sets, metrics and analyses. Returns `record`, for the report."""
         path, kept = self._find(run), record
         if path:
             old = self._read[path]
-            if (old.basis, old.scores, old.statistics) != (record.basis, record.scores, record.statistics):
+            if not _have_one_result(old, record):
                 log.info("%s has another result than %s; remove it to record this one", path, run.exp)
                 return record
             if UNRECORDED in old.corpus:  # so that corpus was this one
                 record = replace(record, corpus=[*record.corpus, UNRECORDED])
-            if record.analyses.keys() <= old.analyses.keys():
+            kept = _extended(old, record)
+            if kept == old:
                 return record
-            kept = replace(old, analyses=record.analyses | old.analyses)
         path = path or Path(f"{self._stem(run)}_{run.fingerprint[:12]}.json.gz")
         content = json.dumps(formats.RUN_RECORD.marked(asdict(kept)), separators=(",", ":"), default=str)
         with atomic(path) as partial:

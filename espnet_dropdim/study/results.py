@@ -1,26 +1,25 @@
 """What a study's finished runs found, and how each cell compares with its baseline."""
 
 import statistics
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from espnet_dropdim.scoring.metrics import HIGHER_IS_BETTER
 from espnet_dropdim.scoring.significance import Comparison, compare, holm
 from espnet_dropdim.study.cells import Cell
-from espnet_dropdim.study.records import RunRecord
-
-METRICS = {"wer": "WER ↓", "bleu": "BLEU ↑", "sacrebleu": "sacreBLEU ↑", "perplexity": "perplexity ↓"}
+from espnet_dropdim.study.records import RunRecord, SetScores
+from espnet_dropdim.study.report.table import mean_and_deviation
 
 
 @dataclass
 class Result:
     cell: Cell
     finished: dict[int, RunRecord]  # by seed
+    scored: dict[int, SetScores]  # those runs' results on the set that is shown
     gap: str  # why seeds are missing: "failed" or "missing"
+    difference: float | None = None  # from the baseline, over the seeds that both have finished
     comparison: Comparison | None = None  # with the p-value corrected for the column's other rows
     chosen: bool = False  # whether the validation set chooses it from its method's sweep
 
@@ -30,16 +29,29 @@ class Result:
         cell, baseline = self.cell, self.cell.baseline
         return baseline is not None and (cell.same_as or cell) is (baseline.same_as or baseline)
 
-    def values(self, split: str = "test") -> list[float]:
-        return [getattr(run, split) for run in self.finished.values()]
+    @property
+    def is_complete(self) -> bool:
+        return len(self.finished) == len(self.cell.runs)
+
+    @property
+    def sentences(self) -> dict[int, list]:
+        """Each sentence's counts, for the seeds whose records have them for this set and metric."""
+        metric = self.cell.metric
+        return {seed: each.statistics[metric] for seed, each in self.scored.items() if metric in each.statistics}
+
+    def values(self, metric: str | None = None) -> list[float]:
+        metric = metric or self.cell.metric
+        return [each.scores[metric] for each in self.scored.values() if metric in each.scores]
+
+    def valid_values(self) -> list[float]:
+        return [run.valid.scores[self.cell.metric] for run in self.finished.values()]
 
     def shown(self, values: Sequence[float] | None = None) -> str:
         """Mean ± deviation, and how many seeds it rests on where some are missing."""
         values, seeds = self.values() if values is None else values, len(self.cell.runs)
         if not values:
             return self.gap
-        spread = f" ± {np.std(values, ddof=1):.2f}" if len(values) > 1 else ""
-        return f"{np.mean(values):.2f}{spread}" + (f" ({len(values)} of {seeds})" if len(values) < seeds else "")
+        return mean_and_deviation(values) + (f" ({len(values)} of {seeds})" if len(values) < seeds else "")
 
 
 def comparable(results: Sequence[Result]) -> bool:
@@ -51,7 +63,7 @@ def comparable(results: Sequence[Result]) -> bool:
     for result in results:
         for run in result.finished.values():
             shared_corpus.setdefault(result.cell.runs[0].workdir, set(run.corpus)).intersection_update(run.corpus)
-    references = {run.basis for result in results for run in result.finished.values()}
+    references = {each.basis for result in results for each in result.scored.values()}
     return len(references) < 2 and all(shared_corpus.values())
 
 
@@ -86,28 +98,62 @@ def sweeps(results: Sequence[Result]) -> list[list[Result]]:
     return list(groups.values())
 
 
-def _test(result: Result, baseline: Result) -> Comparison | None:
-    if not comparable([result, baseline]):
-        return None
-    ours, theirs = ({seed: run.sentences for seed, run in each.finished.items()} for each in (result, baseline))
-    return paired(result.cell.metric, ours, theirs)
+def passed_over(results: Sequence[Result]) -> set[Cell]:
+    """The cells of the sweeps in which the validation set has chosen another."""
+    decided = [sweep for sweep in sweeps(results) if any(result.chosen for result in sweep)]
+    return {result.cell for sweep in decided for result in sweep if not result.chosen}
+
+
+def _test(result: Result, baseline: Result) -> Result:
+    """A record without sentence statistics for this set and metric gives a difference, but no interval."""
+    seeds, metric = sorted(result.scored.keys() & baseline.scored.keys()), result.cell.metric
+    if not seeds or not comparable([result, baseline]):
+        return result
+    if all(seed in each.sentences for each in (result, baseline) for seed in seeds):
+        comparison = paired(metric, result.sentences, baseline.sentences)
+        return replace(result, difference=comparison.difference if comparison else None, comparison=comparison)
+    differences = [result.scored[seed].scores[metric] - baseline.scored[seed].scores[metric] for seed in seeds]
+    return replace(result, difference=statistics.mean(differences))
+
+
+def _tested(untested: Sequence[Result]) -> list[Result]:
+    results = {result.cell: result for result in untested}
+    for column in by(untested, "column").values():
+        tested = [
+            _test(result, results[result.cell.baseline])
+            for result in column
+            if result.cell.baseline and not result.is_its_baseline
+        ]
+        for result, comparison in zip(tested, corrected([result.comparison for result in tested]), strict=True):
+            results[result.cell] = replace(result, comparison=comparison)
+    return list(results.values())
+
+
+def _result(cell: Cell, runs: Mapping[int, RunRecord], sets: Sequence[str], gap: str) -> Result:
+    scored = {seed: found for seed, run in runs.items() if (found := run.find_set(sets))}
+    return Result(cell, {seed: runs[seed] for seed in scored}, scored, gap)
+
+
+def on_set(results: Sequence[Result], name: str) -> list[Result]:
+    """The same rows on another test set, tested anew."""
+    return _tested([_result(result.cell, result.finished, [name], result.gap) for result in results])
+
+
+def best_of(results: Sequence[Result], scores: Callable[[Result], list[float]] = Result.values) -> Result:
+    best = max if results[0].cell.metric in HIGHER_IS_BETTER else min
+    return best(results, key=lambda result: statistics.mean(scores(result)))
 
 
 def collect(cells: Sequence[Cell], records: Mapping[Path, RunRecord], failed: Collection[Path]) -> list[Result]:
     """`records` has the finished runs, and `failed` those that failed, by their decoding folders."""
-    results = {}
+    untested = []
     for cell in cells:
         done = {run.seed: records[run.decode_folder] for run in cell.runs if run.decode_folder in records}
+        done = {seed: run for seed, run in done.items() if cell.metric in run.valid.scores}
         has_failed = any(run.decode_folder in failed for run in cell.runs)
-        results[cell] = Result(cell, done, "failed" if has_failed else "missing")
-    for column in by(list(results.values()), "column").values():
-        pairs = [
-            (each, results[each.cell.baseline]) for each in column if each.cell.baseline and not each.is_its_baseline
-        ]
-        for (result, _), comparison in zip(pairs, corrected([_test(*pair) for pair in pairs]), strict=True):
-            result.comparison = comparison
-    for sweep in sweeps(list(results.values())):
-        if comparable(sweep) and all(len(result.finished) == len(result.cell.runs) for result in sweep):
-            best = max if sweep[0].cell.metric in HIGHER_IS_BETTER else min
-            best(sweep, key=lambda result: statistics.mean(result.values("valid"))).chosen = True
-    return list(results.values())
+        untested.append(_result(cell, done, cell.scored_on, "failed" if has_failed else "missing"))
+    results = _tested(untested)
+    for sweep in sweeps(results):
+        if comparable(sweep) and all(result.is_complete for result in sweep):
+            best_of(sweep, Result.valid_values).chosen = True
+    return results

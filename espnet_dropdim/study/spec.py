@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from espnet_dropdim.study.analyses import ANALYSES, Analysis
-from espnet_dropdim.study.cells import Row
+from espnet_dropdim.study.cells import TEST, VALIDATION, Row
 from espnet_dropdim.support.config import SHARE, Config, merge, read_yaml
 from espnet_dropdim.support.errors import UserError, check_names
 
 KEYS = (
     *("extends", "title", "description", "recipes", "methods", "baseline"),
-    *("sweep", "columns", "seeds", "options", "analysis", "paper"),
+    *("sweep", "columns", "seeds", "scored_on", "metric", "options", "analysis", "paper", "next_steps"),
 )
+ROW_KEYS = ("label", "baseline", "sweep")  # beside `method`; any other key of a row is a setting
+_VALIDATION_NAMES = (VALIDATION, "valid", "val")  # not `dev`, which is the test set of some corpora
 _SET_BY_THE_STUDY = ("method", "seed", "workdir", "stage", "stop_stage")
 
 
@@ -42,9 +44,21 @@ class Spec:
     sweep: dict[str, list]  # conditions: every method, the baseline too, runs under each
     columns: str | None  # the key of `sweep` whose values stand side by side
     seeds: int
+    scored_on: tuple[str, ...]  # of each of these two, the first that a recipe has leads its results
+    metrics: tuple[str, ...]
     options: Config
     analyses: list[Analysis]
     paper: dict[str, Config]
+    next_steps: Config  # commands to suggest, by what they do
+
+    @property
+    def is_tuning(self) -> bool:
+        return self.scored_on[0] == VALIDATION
+
+    @property
+    def setting_names(self) -> list[str]:
+        """Of all that the rows and the sweeps set."""
+        return [*self.sweep, *(name for row in self.rows for name in (*row.settings, *row.sweep))]
 
 
 def find_study(name: str, beside: Path = Path()) -> Path:
@@ -90,8 +104,27 @@ def _name(value: object) -> str | None:
     return None if value is None else str(value)
 
 
+def _names(value: object, key: str) -> tuple[str, ...]:
+    """From one name, or a list of them."""
+    names = value.replace(",", " ").split() if isinstance(value, str) else value or []
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise UserError(f"`{key}` must be a name or a list of names, not {value!r}")
+    return tuple(names)
+
+
+def _scored_on(value: object, analyses: Sequence[Analysis]) -> tuple[str, ...]:
+    names = tuple(VALIDATION if name.lower() in _VALIDATION_NAMES else name for name in _names(value, "scored_on"))
+    if VALIDATION not in names:
+        return names or (TEST,)
+    if set(names) != {VALIDATION}:
+        raise UserError(f"`scored_on` is either {VALIDATION} or names of test sets, not both")
+    if measured := [analysis.name for analysis in analyses if analysis.measurements()]:
+        raise UserError(f"the analysis {measured[0]} is measured on the test set, which `scored_on: validation` hides")
+    return (VALIDATION,)
+
+
 def _row(entry: Config) -> Row:
-    method, label, baseline, sweep = (entry.pop(key, None) for key in ("method", "label", "baseline", "sweep"))
+    method, label, baseline, sweep = (entry.pop(key, None) for key in ("method", *ROW_KEYS))
     return Row(method, _name(label), _name(baseline), _sweep(sweep), _options(entry, "methods"))
 
 
@@ -122,6 +155,7 @@ def _read(path: Path, seen: tuple[Path, ...] = ()) -> Config:
     if base.resolve() in (seen := (*seen, path.resolve())):
         raise UserError(f"`extends` leads back to {base}")
     old = _read(base, seen)
+    old.pop("next_steps", None)  # they are about that study's own runs
     return old | study | {"options": merge(*(_options(each.get("options"), "options") for each in (old, study)))}
 
 
@@ -132,6 +166,7 @@ def read_spec(path: Path) -> Spec:
         if not str(seeds).isdecimal() or int(seeds) < 1:
             raise UserError(f"`seeds` is how many there are, 1 or more, not {seeds!r}")
         check_names(filter(None, [study.get("columns")]), sweep, "`columns`, which names a key of `sweep`,")
+        analyses = _analyses(study.get("analysis"))
         return Spec(
             name=path.stem,
             title=str(study.get("title") or path.stem),
@@ -142,9 +177,12 @@ def read_spec(path: Path) -> Spec:
             sweep=sweep,
             columns=study.get("columns"),
             seeds=int(seeds),
+            scored_on=_scored_on(study.get("scored_on"), analyses),
+            metrics=tuple(name.lower() for name in _names(study.get("metric"), "metric")),
             options=_options(study.get("options"), "options"),
-            analyses=_analyses(study.get("analysis")),
+            analyses=analyses,
             paper={key: _mapping(rows, "paper") for key, rows in _mapping(study.get("paper"), "paper").items()},
+            next_steps=_mapping(study.get("next_steps"), "next_steps"),
         )
     except UserError as error:
         raise UserError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from None

@@ -11,7 +11,7 @@ from espnet_dropdim.recipe.model_jobs import count_gpus
 from espnet_dropdim.recipe.run import Measurement
 from espnet_dropdim.study.analyses.base import Analysis, Parts, numbered
 from espnet_dropdim.study.report.plots import Plot, heading, panels
-from espnet_dropdim.study.report.tables import COMPARISON, Table, comparison_cells
+from espnet_dropdim.study.report.table import COMPARISON, Table, comparison_cells
 from espnet_dropdim.study.results import Result, by, comparable, corrected, paired
 from espnet_dropdim.support.config import Config
 

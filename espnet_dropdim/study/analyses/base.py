@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from espnet_dropdim.recipe.run import Measurement
 from espnet_dropdim.study.report.plots import Plot
-from espnet_dropdim.study.report.tables import Table
+from espnet_dropdim.study.report.table import Table
 from espnet_dropdim.study.results import Result
 
 Parts = list[Table | Plot]

@@ -11,7 +11,7 @@ from espnet_dropdim.recipe.model_jobs import count_gpus
 from espnet_dropdim.recipe.run import Measurement
 from espnet_dropdim.study.analyses.base import Analysis, Parts, numbered, place_of
 from espnet_dropdim.study.report.plots import Plot, heading, look, panels, shared_legend
-from espnet_dropdim.study.report.tables import Table
+from espnet_dropdim.study.report.table import Table
 from espnet_dropdim.study.results import Result, by
 from espnet_dropdim.support.config import Config
 

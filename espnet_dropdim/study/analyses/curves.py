@@ -7,7 +7,7 @@ import numpy as np
 
 from espnet_dropdim.study.analyses.base import Analysis, Parts, place_of
 from espnet_dropdim.study.report.plots import Plot, heading, look, panels, shared_legend
-from espnet_dropdim.study.report.tables import Table
+from espnet_dropdim.study.report.table import Table
 from espnet_dropdim.study.results import Result, by
 
 

@@ -17,8 +17,8 @@ from espnet_dropdim.scoring.significance import from_sums
 from espnet_dropdim.study.analyses.base import Analysis, Parts, place_of
 from espnet_dropdim.study.report.figures import SPREAD
 from espnet_dropdim.study.report.plots import Plot, heading, look, over_seeds, panels, shared_legend
-from espnet_dropdim.study.report.tables import COMPARISON, Table, comparison_cells
-from espnet_dropdim.study.results import METRICS, Result, corrected, paired
+from espnet_dropdim.study.report.table import COMPARISON, Table, comparison_cells, metric_heading
+from espnet_dropdim.study.results import Result, corrected, paired
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.errors import UserError, check_names
 from espnet_dropdim.support.files import read_table
@@ -61,12 +61,12 @@ class NoiseAtTestTime(Analysis):
         figure, grid = panels(math.ceil(len(results) / columns), columns, 2.5)
         tables: Parts = []
         for axes, result in zip(grid.flat, results, strict=False):
-            metric = result.cell.metric
+            metric = result.cell.runs[0].metric
             found = {
                 (kind, rate): {
                     seed: run.analysis("test_noise", {"kind": kind, "rate": rate})["statistics"]
                     if rate
-                    else run.sentences
+                    else run.first_test.statistics[metric]
                     for seed, run in result.finished.items()
                 }
                 for kind in kinds
@@ -77,7 +77,7 @@ class NoiseAtTestTime(Analysis):
             }
             for number, kind in enumerate(kinds):
                 over_seeds(axes, [(rate, scores[kind, rate]) for rate in rates], kind, **look(number))
-            axes.set(title=heading(*place_of(result)), xlabel="rate at test time", ylabel=METRICS[metric])
+            axes.set(title=heading(*place_of(result)), xlabel="rate at test time", ylabel=metric_heading(metric))
             tested = [(kind, rate) for kind, rate in found if rate and kind != kinds[0]]
             comparisons = corrected([paired(metric, found[key], found[kinds[0], key[1]]) for key in tested])
             cells = dict(zip(tested, comparisons, strict=True))
@@ -93,7 +93,7 @@ class NoiseAtTestTime(Analysis):
             ]
             title = f"Noise at test time: {', '.join(filter(None, place_of(result)))}"
             notes = [f"A difference is from {kinds[0]} at the same rate."] if tested else []
-            tables.append(Table(title, ["rate", "noise", METRICS[metric], *COMPARISON], rows, 2, notes))
+            tables.append(Table(title, ["rate", "noise", metric_heading(metric), *COMPARISON], rows, 2, notes))
         for axes in grid.flat[len(results) :]:
             axes.remove()
         shared_legend(figure)

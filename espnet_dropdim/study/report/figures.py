@@ -1,12 +1,14 @@
 """Figures of a study's scores: the differences from the baseline, and the sweeps."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 
-from espnet_dropdim.study.cells import show, show_setting
+from espnet_dropdim.study.cells import Cell
+from espnet_dropdim.study.labels import show
 from espnet_dropdim.study.report.plots import COLOURS, Plot, heading, look, over_seeds, panels, shared_legend
-from espnet_dropdim.study.results import METRICS, Result, by, sweeps
+from espnet_dropdim.study.report.table import SIGNIFICANT, metric_heading
+from espnet_dropdim.study.results import Result, by, sweeps
 
 SPREAD = "Bars are one deviation over the seeds."
 
@@ -22,9 +24,9 @@ def differences(results: Sequence[Result]) -> list[Plot]:
         axes.axvline(0, color="black", linewidth=0.8)
         for place, result in enumerate(own):
             if found := result.comparison:
-                face = COLOURS[0] if found.p is not None and found.p < 0.05 else "white"
+                face = COLOURS[0] if found.p is not None and found.p < SIGNIFICANT else "white"
                 axes.errorbar(found.difference, place, xerr=found.margin, fmt="o", color=COLOURS[0], mfc=face, ms=4.5)
-        axes.set(title=heading(*name.split(" ", 1)), xlabel=f"Δ {METRICS[own[0].cell.metric]}")
+        axes.set(title=heading(*name.split(" ", 1)), xlabel=f"Δ {metric_heading(own[0].cell.metric)}")
         axes.locator_params("x", nbins=4)
     baselines = {result.cell.baseline.row for result in compared if result.cell.baseline}
     labels = [
@@ -42,6 +44,11 @@ def differences(results: Sequence[Result]) -> list[Plot]:
     return [Plot("differences", caption, figure)]
 
 
+def _tick(cell: Cell, key: str) -> str:
+    value = cell.swept[key]
+    return show(value) if isinstance(value, Real) else cell.swept_labels[key].replace(", ", "\n")
+
+
 def method_sweeps(results: Sequence[Result]) -> list[Plot]:
     """A panel per column and swept method."""
     lines = [sweep for sweep in sweeps(results) if len(sweep[0].cell.swept) == 1]
@@ -53,22 +60,26 @@ def method_sweeps(results: Sequence[Result]) -> list[Plot]:
         cell = sweep[0].cell
         [key] = cell.swept
         baseline = next((result for result in results if result.cell is cell.baseline), None)
-        for number, (split, label) in enumerate({"valid": "validation", "test": "test"}.items()):
-            over_seeds(axes, [(x, r.values(split)) for x, r in enumerate(sweep)], label, **look(number))
+        splits: dict[str, Callable[[Result], list[float]]] = {"validation": Result.valid_values}
+        if not cell.is_tuning:
+            splits["test"] = Result.values
+        for number, (label, scores) in enumerate(splits.items()):
+            over_seeds(axes, [(x, scores(result)) for x, result in enumerate(sweep)], label, **look(number))
             if baseline and baseline.finished:
-                level = statistics.mean(baseline.values(split))
+                level = statistics.mean(scores(baseline))
                 axes.axhline(level, color=COLOURS[number], linestyle=":", label=f"{baseline.cell.row}, {label}")
         for x, result in enumerate(sweep):
             if result.chosen:
-                best = statistics.mean(result.values("valid"))
+                best = statistics.mean(result.valid_values())
                 axes.plot(x, best, "*", ms=10, mfc="gold", mec="black", mew=0.6, zorder=5, label="best on validation")
         name = (
             "maximum span α" if "span" in cell.entry.method else "smoothing" if cell.entry.method == "ls" else "rate p"
         )
         axes.set(
-            title=heading(cell.column, cell.group, cell.entry.label or cell.entry.method), ylabel=METRICS[cell.metric]
+            title=heading(cell.column, cell.group, cell.entry.label or cell.entry.method),
+            ylabel=metric_heading(cell.metric),
         )
-        axes.set(xticks=range(len(sweep)), xticklabels=[show(result.cell.swept[key]) for result in sweep])
+        axes.set(xticks=range(len(sweep)), xticklabels=[_tick(result.cell, key) for result in sweep])
         axes.set(xlabel=name if key == "value" else key, xlim=(-0.4, len(sweep) - 0.6))
     shared_legend(figure)
     return [Plot("sweep", f"The swept values, at equal steps. {SPREAD}", figure)]
@@ -86,7 +97,7 @@ def condition_sweep(results: Sequence[Result]) -> list[Plot]:
         return []
     groups: dict[tuple[str, str], list[Result]] = {}
     for result in results:
-        others = ", ".join(show_setting(name, value) for name, value in result.cell.condition.items() if name != key)
+        others = ", ".join(label for name, label in result.cell.condition_labels.items() if name != key)
         groups.setdefault((result.cell.column, others), []).append(result)
     columns, values = len(by(results, "column")), sorted({each[key] for each in conditions})
     figure, grid = panels(columns, len(groups) // columns, 2.4, sharey="row")
@@ -99,6 +110,7 @@ def condition_sweep(results: Sequence[Result]) -> list[Plot]:
             [f"{h:.0f}" if h >= 9.5 else f"{h:.2g}" for h in hours] if all(hours) else [show(value) for value in values]
         )
         axes.set(title=heading(*names), xlabel="hours of training speech" if all(hours) else key)
-        axes.set(xticks=range(len(values)), xticklabels=ticks, ylabel=METRICS[own[0].cell.metric])
+        axes.set(xticks=range(len(values)), xticklabels=ticks, ylabel=metric_heading(own[0].cell.metric))
     shared_legend(figure)
-    return [Plot("conditions", f"Test scores by condition, at equal steps. {SPREAD}", figure)]
+    split = "Validation" if results[0].cell.is_tuning else "Test"
+    return [Plot("conditions", f"{split} scores by condition, at equal steps. {SPREAD}", figure)]

@@ -29,7 +29,15 @@ STYLE: Any = {
     "pdf.fonttype": 42,
     "savefig.dpi": 200,
 }
+CJK_FONTS = {"Droid Sans Fallback", "Noto Sans CJK JP", "Noto Sans CJK SC", "WenQuanYi Micro Hei", "WenQuanYi Zen Hei"}
 PAGE_WIDTH = 7.0  # inches, across two columns
+
+
+def style() -> Any:
+    """With a font for Chinese, Japanese and Korean labels, where the machine has one."""
+    from matplotlib.font_manager import get_font_names
+
+    return STYLE | {"font.family": ["DejaVu Sans", *sorted(CJK_FONTS.intersection(get_font_names()))]}
 
 
 @dataclass

@@ -1,8 +1,6 @@
 """Puts a study's report together, and writes it in every format."""
 
-import io
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import matplotlib
@@ -11,24 +9,33 @@ from espnet_dropdim.experiment.migrations import is_format_1_summary
 from espnet_dropdim.recipe.steps import replacing
 from espnet_dropdim.study.analyses.base import Parts
 from espnet_dropdim.study.analyses.learnt_rates import learnt_rates
-from espnet_dropdim.study.report import figures, formats, tables
-from espnet_dropdim.study.report.plots import STYLE
-from espnet_dropdim.study.report.tables import Table
+from espnet_dropdim.study.report import exports, figures, latex, markdown, page, provenance, sentences, tables
+from espnet_dropdim.study.report.plots import Plot, style
+from espnet_dropdim.study.report.spreadsheet import spreadsheet
+from espnet_dropdim.study.report.table import Facts, Table
 from espnet_dropdim.study.results import Result
 from espnet_dropdim.study.spec import Spec
 from espnet_dropdim.support.files import digest, locked, write_lines
 from espnet_dropdim.support.progress import log
 
 
-def _parts(spec: Spec, results: Sequence[Result]) -> Parts:
-    parts: Parts = [tables.overview(results, "Results"), *tables.choices(results)]
-    parts += [*figures.method_sweeps(results), *figures.condition_sweep(results)]
-    if any(result.finished for result in results):
-        for analysis in spec.analyses:
-            parts += analysis.report(results)
-    if any(result.cell.baseline for result in results):
-        parts += [*figures.differences(results), *tables.details(results)]
-    return [*parts, *learnt_rates(results), *tables.costs(results)]
+def _analyses(spec: Spec, results: Sequence[Result]) -> Parts:
+    if not any(result.finished for result in results):
+        return []
+    return [part for analysis in spec.analyses for part in analysis.report(results)]
+
+
+def _further_parts(results: Sequence[Result]) -> Parts:
+    """The figures of the scores, and the sets and metrics that do not lead."""
+    others = tables.on_other_sets(results)
+    return [
+        *figures.differences(results),
+        *figures.method_sweeps(results),
+        *figures.condition_sweep(results),
+        *tables.side_by_side(results),
+        *tables.other_sets(others),
+        *tables.every_metric(results, others),
+    ]
 
 
 def _signed(text: str) -> str:
@@ -45,30 +52,50 @@ def _write_summary(path: Path, text: str) -> None:
     write_lines(path, [_signed(text)])
 
 
-def write_report(spec: Spec, results: Sequence[Result], folder: Path, options: str) -> str:
-    """Returns the tables for the terminal. The first is also in <name>.md, beside reports/."""
-    if options:
-        spec = replace(spec, description=f"{spec.description} Run with {options}.".strip())
-    markdown, page = [f"# {formats.markdown_text(spec.title)}", formats.markdown_text(spec.description)], []
-    with locked(folder.with_name(".lock")), replacing(folder, None) as partial, matplotlib.rc_context(STYLE):
-        parts = _parts(spec, results)
-        for part in parts:
-            if isinstance(part, Table):
-                markdown += [f"## {formats.markdown_text(part.title)}", formats.markdown(part)]
-                page.append(formats.html_table(part))
-                continue
-            png = io.BytesIO()
-            part.figure.savefig(png, format="png")
-            (partial / f"{part.name}.png").write_bytes(png.getvalue())
-            part.figure.savefig(partial / f"{part.name}.pdf", metadata={"CreationDate": None})
-            markdown += [f"![{part.name}]({part.name}.png)", formats.markdown_text(part.caption)]
-            page.append(formats.html_figure(png.getvalue(), part.caption, part.figure.get_figwidth()))
-        first, *others = (part for part in parts if isinstance(part, Table))
-        write_lines(partial / "report.md", ["\n\n".join(filter(None, markdown))])
-        write_lines(partial / "report.html", [formats.html_page(spec.title, spec.description, page)])
-        write_lines(partial / "tables.tex", ["\n\n".join(map(formats.latex, [first, *others]))])
-        write_lines(partial / "results.csv", [formats.spreadsheet(tables.records(results))])
-        texts = [spec.description, formats.markdown(first, False)]
-        _write_summary(folder.parents[1] / f"{spec.name}.md", "\n\n".join(filter(None, texts)))
-    texts += [f"{table.title}\n\n{formats.markdown(table, False)}" for table in others]
-    return "\n\n".join([*filter(None, texts), f"The report is {folder / 'report.html'}"])
+def _render(part: Table | Facts | Plot, folder: Path) -> tuple[str, str]:
+    """As Markdown and as HTML. A figure is also saved in the folder."""
+    if isinstance(part, Table):
+        return markdown.section(part), page.table(part)
+    if isinstance(part, Facts):
+        return markdown.section(part), page.facts(part)
+    png = folder / f"{part.name}.png"
+    part.figure.savefig(png)
+    part.figure.savefig(png.with_suffix(".pdf"), metadata={"CreationDate": None})
+    image = f"![{part.name}]({png.name})\n\n{markdown.text(part.caption)}"
+    return image, page.figure(png.read_bytes(), part.caption, part.figure.get_figwidth())
+
+
+def write_report(spec: Spec, results: Sequence[Result], folder: Path, command: str, here: Collection[Path]) -> str:
+    """Returns what the terminal shows. `here` has the decoding folders of the runs that are not read from records.
+
+    The finding and the first table are also in <name>.md, beside reports/.
+    """
+    findings, leading, choices = tables.findings(results), tables.leading(results), tables.choices(results)
+    setup = provenance.setup(results, command)
+    if spec.description:
+        setup.entries.insert(0, ("Study", spec.description))
+
+    with locked(folder.with_name(".lock")), replacing(folder, None) as partial, matplotlib.rc_context(style()):
+        analyses = _analyses(spec, results)
+        parts: list[Table | Facts | Plot] = [leading, *choices, setup, *_further_parts(results), *analyses]
+        parts += [*learnt_rates(results), *provenance.costs(results)]
+        sections, elements = zip(*(_render(part, partial) for part in parts), strict=True)
+        opening = list(map(markdown.text, findings))
+        files = {
+            "report.md": "\n\n".join([f"# {markdown.text(spec.title)}", *opening, *sections]),
+            "report.html": page.page(spec.title, findings, [*elements, *sentences.sections(results, here)]),
+            "tables.tex": latex.document([part for part in parts if isinstance(part, Table)]),
+            "results.csv": spreadsheet(exports.by_cell(results)),
+            "scores.csv": spreadsheet(exports.by_run(results)),
+        }
+        for name, content in files.items():
+            write_lines(partial / name, [content])
+        summary = [*opening, markdown.table(leading), markdown.facts(setup)]
+        _write_summary(folder.parents[1] / f"{spec.name}.md", "\n\n".join(summary))
+
+    shown = ["\n".join(map(markdown.wrapped, findings)), markdown.for_terminal(leading)]
+    shown.append(markdown.wrapped(spec.description))
+    for part in [*choices, *analyses]:
+        if isinstance(part, Table):
+            shown += [part.title, markdown.for_terminal(part)]
+    return "\n\n".join([*filter(None, shown), f"The report is {folder / 'report.html'}"])
