@@ -1,10 +1,11 @@
 """Users' own text, from the corpus through a recipe to the scores, `infer`, an export and a study."""
 
 import json
+import os
 import re
-import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from helpers import TINY, write, write_audio
@@ -37,6 +38,11 @@ def results(work, tag):
     return json.loads((work / "exp" / tag / "results.json").read_text())
 
 
+def readme_function(export):
+    exec(re.search(r"(?s)```python\n(.*?)```", Path(export, "README.md").read_text())[1], names := {})
+    return names["prepare"]
+
+
 def put_hypotheses(experiment, name, lines):
     """In place of what an untrained model wrote."""
     path = next(experiment.glob(f"decode*/{name}/1best_recog/text"))
@@ -64,20 +70,37 @@ def test_a_model_writes_text_as_the_user_did_and_a_perfect_one_scores_100(learnt
 def test_an_export_remembers_the_rules_and_its_readme_gives_trainings_text(learnt, cli, tmp_path):
     cli("export", learnt / "exp/mt_t", tmp_path / "model")
     assert cli("infer", tmp_path / "model", learnt / "corpus/test.en").splitlines() == list(PAIRS.values())
-    exec(re.search(r"(?s)```python\n(.*?)```", (tmp_path / "model/README.md").read_text())[1], names := {})
-    assert list(map(names["prepare"], PAIRS)) == list(PAIRS)
+    assert list(map(readme_function(tmp_path / "model"), PAIRS)) == list(PAIRS)
 
 
-def test_a_model_that_records_no_rules_has_the_papers(learnt, tmp_path):
+def test_an_experiment_from_before_raw_text_keeps_its_rules(old_release, cli, tmp_path, monkeypatch):
+    """Under a code that Moses did not know, so that even its tokens differ from today's."""
     from espnet_dropdim import Pipeline
 
-    shutil.copytree(learnt / "exp/mt_t", tmp_path / "model")
-    record = json.loads((tmp_path / "model/experiment.json").read_text())
-    old = {key: value for key, value in record.items() if key not in ("src_case", "tgt_case", "text_rules")}
-    (tmp_path / "model/experiment.json").write_text(json.dumps(old))
-    pipeline = Pipeline(tmp_path / "model", ngpu=0)
-    assert pipeline.input_form.prepare("Take 0.5 mg!") == "take 05 mg"
-    assert pipeline.output_form.readable("ja , gut .") == "ja, gut."
+    monkeypatch.chdir(tmp_path)
+    write_parallel(tmp_path / "corpus", PAIRS, "kor")
+    options = ["--corpus", "corpus", "--tgt_lang", "kor", "--ngpu", "0", "--mt_args", TINY["mt"]]
+    options += ["--inference_args", "--maxlenratio -3"]
+    old = [sys.executable, "-m", "espnet_dropdim", "run", "custom/mt1", *options]
+    subprocess.run(old, env=os.environ | {"PYTHONPATH": str(old_release)}, capture_output=True, check=True)
+
+    assert "Give `--src_case lc.rm --tgt_case lc`" in cli("run", "custom/mt1", *options, fails=True)
+    output = cli("run", "custom/mt1", *options, "--src_case", "lc.rm", "--tgt_case", "lc")
+    stages = [line for line in output.splitlines() if line.startswith("stage")]
+    assert len(stages) == 7 and all(line.endswith("up to date") for line in stages)
+    report = cli(
+        "study", write(tmp_path / "s.yaml", ["recipes: [custom/mt1]", "methods: [base]"]), *options, "--report"
+    )
+    assert "custom/mt1 BLEU ↑" in report and "missing" not in report
+
+    (experiment,) = tmp_path.glob("work/custom/exp/*")
+    cli("export", experiment, "model")
+    for pipeline in (Pipeline(experiment, ngpu=0), Pipeline("model", ngpu=0)):
+        assert pipeline.input_form.prepare("Take 0.5 mg!") == "take 05 mg"
+        assert pipeline.output_form.readable("좋 은 아 침 .") == "좋은아침."
+    assert list(map(readme_function("model"), PAIRS)) == list(
+        read_table(tmp_path / "work/custom/data/train/text.lc.rm.en").values()
+    )
 
 
 def test_tc_gives_the_cased_sacrebleu_of_the_command_beside_the_papers_run(tiny_run, must_c, tmp_path):
@@ -101,9 +124,10 @@ def test_tc_gives_the_cased_sacrebleu_of_the_command_beside_the_papers_run(tiny_
 
 def test_a_raw_transcript_gets_wer_and_cer_of_its_spoken_words(tiny_run, cli, tmp_path):
     for name in ("train", "dev", "test"):
-        rows = ["id\taudio\ttranscript", "a\ta.wav\tIrmak, İzmir!", "b\ta.wav\t-5 <unk> [noise]."]
+        rows = ["id\taudio\ttranscript", "a\ta.wav\tIrmak, İzmir!", "b\tb.wav\t-5 <unk> [noise]."]
         write(tmp_path / f"corpus/{name}.tsv", rows)
-    write_audio(tmp_path / "corpus/a.wav", 2)
+    for clip in "ab":
+        write_audio(tmp_path / f"corpus/{clip}.wav", 2)
     command = ["custom/asr1", "--corpus", tmp_path / "corpus", "--src_lang", "tur", "--asr_tag", "t"]
     tiny_run(*command)
     put_hypotheses(tmp_path / "work/exp/asr_t", "test", ["ırmak izmir.", "5 <unk> [noise]<sos/eos>"])
