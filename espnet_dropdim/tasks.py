@@ -31,7 +31,7 @@ class StageNumber(IntEnum):
     PACK = 14
 
 
-_MODEL_STAGES = ("filter", "subwords", "stats", "train", "decode", "score", "analysis", "pack")
+_MODEL_STAGES = ("filter", "subwords", "stats", "train", "transcripts", "decode", "score", "analysis", "pack")
 _TRANSFORMER_NOISES = tuple(f"{side}_conf.{key}" for side in ("encoder", "decoder") for key in NOISE_KEYS)
 
 

@@ -111,7 +111,7 @@ def test_infer_reads_audio_as_the_recipe_did(task, kind, exported, trained, cli,
         soundfile.write(clips[-1], samples[round(float(start) * rate) : round(float(end) * rate)], rate)
     expected = read_lines(next(trained.glob(f"exp/{task}_t/decode*/score/dev.en-de.{kind}")))[:3]
     assert cli("infer", exported / task, *clips).splitlines() == [line.strip() for line in expected]
-    assert "none.wav: the audio file is missing" in cli("infer", exported / task, tmp_path / "none.wav", fails=True)
+    assert "none.wav is missing" in cli("infer", exported / task, tmp_path / "none.wav", fails=True)
 
 
 def test_export_overwrites_nothing(trained, cli, tmp_path):

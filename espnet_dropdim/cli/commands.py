@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from espnet_dropdim.cli import compare
+from espnet_dropdim.cli import compare, evaluate
 from espnet_dropdim.cli.arguments import (
     Once,
     add_option,
@@ -73,14 +73,6 @@ def _study(args: argparse.Namespace) -> None:
         command.report(options)
     else:
         command.run(options)
-
-
-def _infer(args: argparse.Namespace) -> None:
-    from espnet_dropdim.inference.pipeline import infer_files
-
-    flags = " ".join(args.inference_args)
-    for line in infer_files(args.model, args.files, flags, args.ngpu, args.src_lang, args.tgt_lang):
-        print(line, flush=True)
 
 
 def _export(args: argparse.Namespace) -> None:
@@ -156,20 +148,10 @@ def build_parser() -> argparse.ArgumentParser:
     add_option(study, "json", action="store_true", help="with --dry_run: list them as JSON")
     add_setting_options(study)
 
-    infer = command("infer", _infer, "transcribe or translate audio files, or translate lines of text")
-    infer.add_argument("model", type=Path, metavar="MODEL_DIR", help="an experiment or an exported model")
-    infer.add_argument("files", type=Path, nargs="+", metavar="FILE", help="audio, or for MT text; - reads the input")
-    add_option(infer, "ngpu", type=int, choices=[0, 1], help="default: 1 if there is one")
-    add_option(
-        infer,
-        "inference_args",
-        action="append",
-        default=[],
-        metavar="FLAGS",
-        help="decoding flags, such as '--beam_size 4'",
-    )
-    for name in ("src_lang", "tgt_lang"):
-        add_option(infer, name, type=as_type(language), metavar="LANG", help="default: the model's")
+    summary = "transcribe or translate audio files, or translate lines of text"
+    evaluate.add_infer_arguments(command("infer", evaluate.infer, summary))
+    summary = "decode a whole set with a finished model or a cascade, and score it where it has references"
+    evaluate.add_evaluate_arguments(command("evaluate", evaluate.evaluate, summary))
 
     export = command("export", _export, "write a model as one folder that plain ESPnet loads")
     export.add_argument("exp", type=Path, metavar="EXP_DIR")

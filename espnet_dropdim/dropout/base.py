@@ -17,10 +17,18 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 }
 
 
+def needs_our_trainer(feature: str) -> UserError:
+    return UserError(
+        f"a noise with {feature} needs espnet_dropdim's trainer, since ESPnet's would ignore that: "
+        "train with `python -m espnet_dropdim.bin.<task>_train`, or under `--python espnet-dropdim-python`"
+    )
+
+
 class Noise(nn.Module):
     """Only a learnt rate is a parameter. Any other noise leaves a checkpoint's keys as they are."""
 
     per_sample = False  # whether one mask serves all of a sample's time steps
+    from_user = False  # whether it is a user's own module, which each layer has anew and which is given whole batches
 
     def __init__(self, schedule: str = "constant") -> None:
         super().__init__()
@@ -37,10 +45,7 @@ class Noise(nn.Module):
 
     def supplied_progress(self, needed_for: str) -> float:
         if self.progress is None:
-            raise UserError(
-                f"a noise with {needed_for} needs espnet_dropdim's trainer, since ESPnet's would ignore that: "
-                "train with `python -m espnet_dropdim.bin.<task>_train`, or under `--python espnet-dropdim-python`"
-            )
+            raise needs_our_trainer(needed_for)
         return self.progress
 
     def check_width(self, width: int) -> None:

@@ -15,7 +15,7 @@ class SecondPass(AttentionNoise, PerSampleNoise):
     def __init__(self, noise: Noise) -> None:
         super().__init__()
         self.noise: Any = noise
-        self.per_sample = noise.per_sample
+        self.per_sample, self.from_user = noise.per_sample, noise.from_user
 
     def _acts(self) -> bool:
         if self.training:

@@ -10,6 +10,8 @@ from espnet_dropdim.dropout.base import Noise
 from espnet_dropdim.dropout.concrete import Concrete
 from espnet_dropdim.dropout.kinds import Bernoulli, DropDimRandom, DropDimSpan, Gaussian, Variational
 from espnet_dropdim.dropout.second_pass import SecondPass
+from espnet_dropdim.dropout.user import UserNoise
+from espnet_dropdim.experiment.user_code import names_a_class
 from espnet_dropdim.support.errors import UserError, check_names
 
 KINDS: dict[str, type[Noise]] = {
@@ -25,26 +27,29 @@ ATTENTION_KINDS: dict[str, type[AttentionNoise]] = {"dropattention": DropAttenti
 N = TypeVar("N", bound=Noise)
 
 
-def build_noise(spec: Any, kinds: Mapping[str, type[N]], site: str, width: int) -> N | SecondPass:
-    """Build one of `kinds` for vectors of size `width`. `site` is the YAML key, for messages."""
+def _our_noise(name: str, options: dict[str, Any], kinds: Mapping[str, type[N]]) -> N:
+    check_names([name], kinds, "type")
+    parameters = inspect.signature(kinds[name]).parameters
+    check_names(options, [*parameters, "passes"], f"{name} key")
+    for key, parameter in parameters.items():
+        if parameter.default is parameter.empty and key not in options:
+            raise UserError(f"{name} needs the key {key!r}")
+    for key in ("rate", "weight", "length_scale"):
+        if isinstance(options.get(key), str):  # ESPnet's YAML reader leaves 1e-2 as text
+            with contextlib.suppress(ValueError):
+                options[key] = float(options[key])
+    return kinds[name](**options)
+
+
+def build_noise(spec: Any, kinds: Mapping[str, type[N]], site: str, width: int) -> N | UserNoise | SecondPass:
+    """Build one of `kinds`, or a user's own, for vectors of size `width`. `site` is the YAML key, for messages."""
     try:
         if not isinstance(spec, Mapping) or "type" not in spec:
             raise UserError(f"expected {{type: KIND, …}} with a kind out of {', '.join(kinds)}, not {spec!r}")
         options = dict(spec)
-        name = options.pop("type")
-        check_names([name], kinds, "type")
-        parameters = inspect.signature(kinds[name]).parameters
-        check_names(options, [*parameters, "passes"], f"{name} key")
-        passes = options.pop("passes", "both")
+        name, passes = options.pop("type"), options.pop("passes", "both")
         check_names([passes], ["both", "second"], "passes")
-        for key, parameter in parameters.items():
-            if parameter.default is parameter.empty and key not in options:
-                raise UserError(f"{name} needs the key {key!r}")
-        for key in ("rate", "weight", "length_scale"):
-            if isinstance(options.get(key), str):  # ESPnet's YAML reader leaves 1e-2 as text
-                with contextlib.suppress(ValueError):
-                    options[key] = float(options[key])
-        noise = kinds[name](**options)
+        noise: N | UserNoise = UserNoise(name, options) if names_a_class(name) else _our_noise(name, options, kinds)
         noise.check_width(width)
     except UserError as error:
         raise UserError(f"{site}: {error}") from None

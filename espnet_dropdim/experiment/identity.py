@@ -118,12 +118,23 @@ class Identity:
 
     @classmethod
     def of_recipe_run(
-        cls, task: Task, config: Config, seed: int, data: DataSettings, start: "Identity | str | None" = None
+        cls,
+        task: Task,
+        config: Config,
+        seed: int,
+        data: DataSettings,
+        start: "Identity | str | None" = None,
+        parent: str | None = None,
     ) -> "Identity":
-        """`start` is the run, or a fingerprint of the path, whose encoder this one starts from."""
+        """`start` is the run, or a fingerprint of the path, whose encoder this one starts from.
+
+        `parent` is a fingerprint of the content of the model that it fine-tunes.
+        """
         sources = deciding_settings(asdict(data), asdict(DataSettings()))
         if start:
             sources["pretrained_asr"] = start.fingerprint if isinstance(start, Identity) else start
+        if parent:
+            sources["init_from"] = parent
         return cls(deciding_settings(config, training_defaults(task)) | {"seed": seed}, sources)
 
     @property
@@ -141,6 +152,9 @@ class Identity:
             for key, (before, after) in differences(old.settings, self.settings).items()
             if key not in ignored
         ]
+        parents = [identity.sources.get("init_from", "none") for identity in (old, self)]
+        if parents[0] != parents[1]:
+            lines.append("the model of --init_from: {:.8} -> {:.8}".format(*parents))
         changed_inputs = [name for name, before in old.inputs.items() if self.inputs.get(name, before) != before]
         return lines + [f"{name}: its content changed" for name in changed_inputs]
 

@@ -16,7 +16,7 @@ _FORMAT_1_DATA = {
     *("min_frames", "max_frames", "max_chars", "train_share"),
 }
 # The settings in config.yaml that came from the recipe's stages, and not from its config.
-_FROM_THE_STAGES = re.compile(
+FROM_THE_STAGES = re.compile(
     r"(src_)?(token_type|token_list|bpemodel)|(train|valid)_(shape_file|data_path_and_name_and_type)"
     r"|input_size|init_encoder|normalize_conf\.stats_file"
 )
@@ -69,7 +69,7 @@ def experiment_with_settings(record: Config, path: Path) -> Config:
     if not (folder / "config.yaml").exists():  # its training never began
         return {"src_lang": None, "tgt_lang": None} | record | {"settings": {}, "finished": False}
     config = read_written_config(folder / "config.yaml")
-    given = {key: value for key, value in flatten(config).items() if not _FROM_THE_STAGES.fullmatch(key)}
+    given = {key: value for key, value in flatten(config).items() if not FROM_THE_STAGES.fullmatch(key)}
     if task.speech:
         del given["frontend"]  # ESPnet switches it off where it is given features
     return (

@@ -1,6 +1,6 @@
 """A trained model's folder, an experiment's or an exported one: its files, and how its inputs were made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from espnet_dropdim.experiment import formats
@@ -49,6 +49,13 @@ def _default_decoding(task: Task, config: Config) -> Config:
     return read_yaml(SHARE / f"conf/decode/{task.name}.yaml") | {"ctc_weight": ctc_weight}
 
 
+def _with_files_found(inference: Config, experiment: Experiment) -> Config:
+    """The paths of a recipe's language model start at the work folder, which holds exp/."""
+    workdir = experiment.folder.resolve().parent.parent
+    paths = {key: workdir / inference[key] for key in ("lm_file", "lm_train_config") if inference.get(key)}
+    return inference | {key: str(path) for key, path in paths.items() if path.is_file()}
+
+
 @dataclass(frozen=True)
 class Preparation:
     """How a model's inputs are made from audio and text."""
@@ -71,6 +78,16 @@ class TrainedModel:
     preparation: Preparation
     inference: Config
 
+    @property
+    def output_lang(self) -> str | None:
+        return self.preparation.tgt_lang if self.task.translates else self.preparation.src_lang
+
+    def with_languages(self, src_lang: str | None, tgt_lang: str | None) -> "TrainedModel":
+        """Those that are given take the place of its own."""
+        given: Config = {"src_lang": src_lang, "tgt_lang": tgt_lang}
+        languages = {name: lang.lower() for name, lang in given.items() if lang}
+        return replace(self, preparation=replace(self.preparation, **languages))
+
     @classmethod
     def read(cls, path: Path) -> "TrainedModel":
         """`path` is the folder, or a weight file in it."""
@@ -92,7 +109,7 @@ class TrainedModel:
         elif record := experiment.record():
             recorded = {name: getattr(record, name) for name in vars(preparation) if name != "from_recipe"}
             preparation = Preparation(from_recipe=True, **recorded)
-            inference = experiment.chosen_decoding() or record.inference
+            inference = _with_files_found(experiment.chosen_decoding() or record.inference or {}, experiment)
         defaults = _default_decoding(task, config)
         inference = inference or defaults
         if inference.get("penalty") == "auto":  # stage 12 has yet to choose

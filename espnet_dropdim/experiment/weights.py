@@ -29,14 +29,15 @@ def load_state(module: torch.nn.Module, state: dict[str, Any], path: Path) -> No
         raise UserError(f"the weights in {path} do not fit the configured model:\n{details}") from None
 
 
-def is_learnt_rate(name: str) -> bool:
-    return name.endswith(".rate_logit")
+def belongs_to_a_noise(name: str) -> bool:
+    """Whether it is a learnt rate, or a weight of a user's own noise. Only training uses those."""
+    return name.endswith(".rate_logit") or ".user_noise." in name
 
 
 def load_strictly(module: torch.nn.Module, path: Path, prefix: str = "") -> None:
-    """With a `prefix`, that part of another model, whose noises may be other ones: learnt rates are not taken."""
+    """With a `prefix`, that part of another model, whose noises may be other ones: their weights are not taken."""
     state = {name.removeprefix(prefix): value for name, value in load_tensors(path).items() if name.startswith(prefix)}
     if prefix:
-        state = {name: value for name, value in state.items() if not is_learnt_rate(name)}
-        state |= {name: value for name, value in module.state_dict().items() if is_learnt_rate(name)}
+        state = {name: value for name, value in state.items() if not belongs_to_a_noise(name)}
+        state |= {name: value for name, value in module.state_dict().items() if belongs_to_a_noise(name)}
     load_state(module, state, path)

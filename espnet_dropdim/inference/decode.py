@@ -68,7 +68,7 @@ class Decoded:
             )
 
 
-def _speller(model: Model, options: DecodingOptions) -> Callable[[Hypothesis], Output]:
+def speller(model: Model, options: DecodingOptions) -> Callable[[Hypothesis], Output]:
     token_type, bpemodel = options.token_type or model.args.token_type, options.bpemodel or model.args.bpemodel
     tokenizer = build_tokenizer(token_type, bpemodel) if token_type and (bpemodel or token_type != "bpe") else None
     hidden = {0} if model.task.speech else {0, len(model.tokens) - 1}  # what ESPnet's three commands leave out
@@ -105,7 +105,7 @@ def _decode_shard(
     model = Model.load(task, options.train_config, options.model_file, device, options.dtype, options.precision)
     if prepare:
         prepare(model)
-    searcher, spell = Searcher(model, options, penalties), _speller(model, options)
+    searcher, spell = Searcher(model, options, penalties), speller(model, options)
     keys, load = _open_inputs(model, options)
     with suppress_type_checks():
         found = searcher.search_by_penalty(keys[shard :: options.num_shards], load)

@@ -117,11 +117,11 @@ def write_export(source: Path, inference: Config | None, folder: Path) -> None:
     """Fill the empty `folder`. Without `inference`, the settings are the experiment's own."""
     import torch
 
-    from espnet_dropdim.experiment.weights import is_learnt_rate, load_tensors
+    from espnet_dropdim.experiment.weights import belongs_to_a_noise, load_tensors
 
     trained = TrainedModel.read(source)
     inference = {k: v for k, v in (inference or trained.inference).items() if not k.startswith("lm_")}
-    weights = {name: value for name, value in load_tensors(trained.weights).items() if not is_learnt_rate(name)}
+    weights = {name: value for name, value in load_tensors(trained.weights).items() if not belongs_to_a_noise(name)}
     with (folder / "model.pth").open("wb") as file:
         torch.save(weights, file)
     for name, settings in (("config", _stock_config(trained, folder)), ("decode", _stock_inference(inference))):

@@ -1,52 +1,48 @@
 """From audio files or raw text to readable output, through a model's own features and text rules."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from espnet_dropdim.data import SAMPLE_RATE
+from espnet_dropdim.data.corpora.records import Utterance
 from espnet_dropdim.data.text import TextForm
 from espnet_dropdim.espnet.imports import quick_imports
 from espnet_dropdim.experiment.trained import TrainedModel
-from espnet_dropdim.support.config import merge, parse_flags
-from espnet_dropdim.support.errors import Problems, UserError
-from espnet_dropdim.support.files import MAX_LINE_CHARS, read_lines
+from espnet_dropdim.inference.inputs import read_audio_files, warn_of_long_audio
+from espnet_dropdim.scoring.pairs import without_end_symbol
+from espnet_dropdim.support.config import merge
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.files import MAX_LINE_CHARS
 
 if TYPE_CHECKING:
+    from numpy import ndarray
     from torch import Tensor
 
-LONG_SECONDS, INPUTS_AT_ONCE = 60, 1024
+
+@dataclass(frozen=True)
+class Hypotheses:
+    """The best one for each input, in the inputs' order."""
+
+    written: list[str]  # in the model's form of text
+    readable: list[str]
+    capped: int  # how many reached the length cap
 
 
-def _check_audio(paths: Sequence[Path], warn: bool = True) -> None:
-    from espnet_dropdim.data.audio import check_clip
-
-    problems = Problems()
-    for path in paths:
-        with problems.collecting():
-            if (seconds := check_clip(path)) > LONG_SECONDS and warn:
-                print(
-                    f"warning: {path} lasts {seconds:.0f} s, and the model has only learnt sentences", file=sys.stderr
-                )
-    problems.raise_any()
-
-
-def _text_forms(
-    folder: str | Path, trained: TrainedModel, src_lang: str | None, tgt_lang: str | None
-) -> tuple[TextForm | None, TextForm | None]:
-    """Of the input and of the output. None for speech, and for the text of a model that is not from our recipes."""
-    preparation = trained.preparation
-    if not preparation.from_recipe:
-        return None, None
-
-    def form(lang: str | None, case: str) -> TextForm:
-        if not lang:
-            raise UserError(f"{folder} does not record its languages; give --src_lang and --tgt_lang")
-        return TextForm(lang.lower(), case, preparation.text_rules)
-
-    source = src_lang or preparation.src_lang, preparation.src_case
-    target = tgt_lang or preparation.tgt_lang, preparation.tgt_case
-    return None if trained.task.speech else form(*source), form(*(target if trained.task.translates else source))
+def read_model(folder: Path, src_lang: str | None = None, tgt_lang: str | None = None) -> TrainedModel:
+    """A model whose inputs we know how to make. The languages default to its own."""
+    trained = TrainedModel.read(folder).with_languages(src_lang, tgt_lang)
+    task, preparation = trained.task, trained.preparation
+    if task.speech and trained.config.get("input_size") is not None and not preparation.feats_type:
+        raise UserError(
+            f"{folder} was trained on features that no recipe of ours made, so they cannot be made from audio; "
+            f"decode such features with espnet_dropdim.bin.{task.name}_inference"
+        )
+    if preparation.from_recipe and not (trained.output_lang and (task.speech or preparation.src_lang)):
+        raise UserError(f"{folder} does not record its languages; give --src_lang and --tgt_lang")
+    return trained
 
 
 class Pipeline:
@@ -61,90 +57,117 @@ class Pipeline:
         **decoding: Any,
     ) -> None:
         """`decoding` takes the decoding flags, such as beam_size=4. The languages default to the model's."""
-        trained = self.trained = TrainedModel.read(Path(folder))
-        task = trained.task
-        self.input_form, self.output_form = _text_forms(folder, trained, src_lang, tgt_lang)
-        if task.speech and trained.config.get("input_size") is not None and not trained.preparation.feats_type:
-            raise UserError(
-                f"{folder} was trained on features that no recipe of ours made, so they cannot be made from audio; "
-                f"decode such features with espnet_dropdim.bin.{task.name}_inference"
-            )
+        trained = self.trained = read_model(Path(folder), src_lang, tgt_lang)
+        task, preparation = trained.task, trained.preparation
+        output_case = preparation.tgt_case if task.translates else preparation.src_case
+        self.input_form = TextForm(preparation.src_lang or "", preparation.src_case, preparation.text_rules)
+        self.output_form = TextForm(trained.output_lang or "", output_case, preparation.text_rules)
 
         with quick_imports():
             import torch
-            from espnet2.text.build_tokenizer import build_tokenizer
 
             from espnet_dropdim.espnet.decoding_flags import parse_inference_args
+            from espnet_dropdim.inference.decode import speller
             from espnet_dropdim.inference.model import Model
             from espnet_dropdim.inference.search.searcher import Searcher
             from espnet_dropdim.support.devices import choose_device, gpu_problem
 
+        self.settings = merge(trained.inference, decoding)
         files = {"output_dir": "", "data_path_and_name_and_type": [], f"{task.name}_model_file": str(trained.weights)}
-        self.args = args = parse_inference_args(task.name, [], merge(trained.inference, decoding) | files)
+        self.args = args = parse_inference_args(task.name, [], self.settings | files)
         device = choose_device(int(gpu_problem() is None) if ngpu is None else ngpu)
         with torch.random.fork_rng(devices=[]):  # building a model draws its first weights
             self.model = Model.load(task, trained.config_file, trained.weights, device, args.dtype, args.precision)
             self.searcher = Searcher(self.model, args)
-        self.tokenizer = build_tokenizer(self.model.args.token_type, self.model.args.bpemodel)
+        self.spell = speller(self.model, args)
         self.preprocess = self.model.build_preprocessor()
 
-    def _speech(self, path: Path) -> Any:
-        from espnet_dropdim.data import SAMPLE_RATE
-        from espnet_dropdim.data.audio import read_clip
-        from espnet_dropdim.data.frontend import compute_features
-
-        named = str(self.trained.config.get("frontend_conf", {}).get("fs", SAMPLE_RATE))  # such as 16k
-        rate = round(float(named.lower().replace("k", "e3")))
-        kind = self.trained.preparation.feats_type
-        samples = read_clip(path, SAMPLE_RATE if kind else rate)
-        return compute_features(samples, kind) if kind else samples
-
-    def _load(self, item: Any) -> "Tensor":
+    def _as_tensor(self, value: "str | ndarray") -> "Tensor":
         import torch
 
         task = self.trained.task
-        value = self._speech(Path(item)) if task.speech else item
+        prepared: object = value
         if self.preprocess:
-            value = self.preprocess("input", {task.input_name: value})[task.input_name]
-        return torch.tensor(value, dtype=getattr(torch, self.args.dtype) if task.speech else torch.long)
+            prepared = self.preprocess("input", {task.input_name: value})[task.input_name]
+        return torch.tensor(prepared, dtype=getattr(torch, self.args.dtype) if task.speech else torch.long)
+
+    def _search(self, names: Sequence[str], order: Sequence[int], load: Callable[[int], "str | ndarray"]) -> Hypotheses:
+        """Decodes the inputs at the places in `order`. Any other gets an empty line. `names` are for messages."""
+        from typeguard import suppress_type_checks
+
+        with suppress_type_checks():
+            found = self.searcher.search_all(order, lambda place: self._as_tensor(load(place)))
+        written, capped = [""] * len(names), 0
+        for place, nbest in found.items():
+            if not nbest:
+                raise UserError(f"there is no hypothesis for {names[place]!r}: the model may hold NaN")
+            best = self.spell(nbest[0])
+            written[place] = without_end_symbol(" ".join(best.tokens) if best.text is None else best.text).strip()
+            capped += best.hypothesis.capped
+        if capped:
+            print(f"warning: {capped} outputs reached the length cap and may be cut short", file=sys.stderr)
+        return Hypotheses(written, [self.output_form.readable(line) for line in written], capped)
+
+    def _speech_inputs(
+        self, utterances: Sequence[Utterance], by_file: dict[Path, list[int]]
+    ) -> "Iterator[tuple[int, ndarray]]":
+        """Each utterance's place and its features, or its samples for a model with a front end of its own."""
+        from espnet_dropdim.data.audio import Clip, read_clips
+        from espnet_dropdim.data.frontend import compute_features
+
+        kind = self.trained.preparation.feats_type
+        own_rate = str(self.trained.config.get("frontend_conf", {}).get("fs", SAMPLE_RATE))  # such as 16k
+        rate = SAMPLE_RATE if kind else round(float(own_rate.lower().replace("k", "e3")))
+        for path, places in by_file.items():
+            clips = []
+            for place in places:
+                own = utterances[place]
+                start, end = round(own.start, 6), round(own.end or 0, 6)  # as in a data folder's `segments`
+                clips.append(Clip(own.id, start, end, channel=own.channel))
+            for place, (key, samples) in zip(places, read_clips(path, clips, rate), strict=True):
+                yield place, compute_features(samples, kind, seed=key) if kind else samples
+
+    def decode_speech(self, utterances: Sequence[Utterance]) -> Hypotheses:
+        """Of checked utterances. Each audio file is decoded once, and only a few batches are held at a time."""
+        warn_of_long_audio(utterances)
+        by_file: dict[Path, list[int]] = {}
+        for place, utterance in enumerate(utterances):
+            assert utterance.audio is not None
+            by_file.setdefault(utterance.audio, []).append(place)
+        for places in by_file.values():
+            places.sort(key=lambda place: utterances[place].start)
+        inputs, ready = self._speech_inputs(utterances, by_file), {}
+
+        def load(place: int) -> "ndarray":
+            while place not in ready:
+                arrived, value = next(inputs)
+                ready[arrived] = value
+            return ready.pop(place)
+
+        order = [place for places in by_file.values() for place in places]
+        return self._search([utterance.origin for utterance in utterances], order, load)
+
+    def decode_text(self, lines: Sequence[str], blank_too: bool = False) -> Hypotheses:
+        """A blank line gives an empty one, unless `blank_too` has it decoded like any other."""
+        if (longest := max(map(len, lines), default=0)) > MAX_LINE_CHARS:
+            raise UserError(f"a line has {longest:,} characters; the limit is {MAX_LINE_CHARS:,}")
+        order = [place for place, line in enumerate(lines) if blank_too or line.strip()]
+        return self._search(lines, order, lambda place: self._source(lines[place]))
 
     def _source(self, line: str) -> str:
-        if len(line) > MAX_LINE_CHARS:
-            raise UserError(f"a line has {len(line):,} characters; the limit is {MAX_LINE_CHARS:,}")
-        return self.input_form.prepare(line) if self.input_form else " ".join(line.split())
+        return self.input_form.prepare(line) if self.trained.preparation.from_recipe else " ".join(line.split())
 
-    def _readable(self, tokens: list[int]) -> str:
-        kept = [self.model.args.token_list[token] for token in tokens if token not in (0, self.model.network.eos)]
-        text = self.tokenizer.tokens2text(kept)
-        return self.output_form.readable(text) if self.output_form else text
+    def decode(self, utterances: Sequence[Utterance]) -> Hypotheses:
+        if self.trained.task.speech:
+            return self.decode_speech(utterances)
+        return self.decode_text([utterance.transcript or "" for utterance in utterances])
 
     def __call__(self, inputs: Sequence[str | Path]) -> list[str]:
         """A sentence without words gives an empty line."""
         if isinstance(inputs, str | Path):
             raise UserError("give a list of inputs, even for one")
         if self.trained.task.speech:
-            _check_audio([Path(item) for item in inputs])
-        items = [str(item) if self.trained.task.speech else self._source(str(item)) for item in inputs]
-        found = self.searcher.search_all(list(dict.fromkeys(filter(None, items))), self._load)
-        if failed := [item for item, nbest in found.items() if not nbest]:
-            raise UserError(f"there is no hypothesis for {failed[0]!r}: the model may hold NaN")
-        if capped := sum(nbest[0].capped for nbest in found.values()):
-            print(f"warning: {capped} outputs reached the length cap and may be cut short", file=sys.stderr)
-        return [self._readable(found[item][0].tokens) if item else "" for item in items]
-
-
-def infer_files(
-    folder: Path, files: Sequence[Path], flags: str, ngpu: int | None, src_lang: str | None, tgt_lang: str | None
-) -> Iterator[str]:
-    """A line for each audio file, or for each line of the text files. The inputs are checked before the model loads."""
-    inputs: list[Any] = list(files)
-    if TrainedModel.read(folder).task.speech:
-        _check_audio(files, warn=False)
-    else:
-        inputs = [line for path in files for line in read_lines(Path("/dev/stdin") if str(path) == "-" else path)]
-    from espnet_dropdim.support.devices import tune_process_for_cpu
-
-    tune_process_for_cpu()
-    pipeline = Pipeline(folder, ngpu, src_lang, tgt_lang, **parse_flags(flags, "--inference_args"))
-    for start in range(0, len(inputs), INPUTS_AT_ONCE):
-        yield from pipeline(inputs[start : start + INPUTS_AT_ONCE])
+            return self.decode_speech(read_audio_files([Path(item) for item in inputs])).readable
+        lines = [str(item) for item in inputs]
+        with_words = [line if len(line) > MAX_LINE_CHARS or self._source(line) else "" for line in lines]
+        return self.decode_text(with_words).readable

@@ -111,6 +111,7 @@ class Job:
 
 def list_jobs(runs: Iterable[Run]) -> list[Job]:
     """Each job comes after those that it needs. Encoders that others wait for come early, and quick text runs last."""
+    runs = [part for run in runs for part in (run, run.transcriber) if part]
     runs = sorted(runs, key=lambda run: not run.task.speech)
     data_jobs: dict[Path, Job] = {}
     for run in runs:
@@ -143,6 +144,10 @@ def list_jobs(runs: Iterable[Run]) -> list[Job]:
         trainer = trainers.setdefault(run.experiment, job)
         if trainer is not job and job.trains:  # the same model, decoded in another way
             job = replace(job, first=StageNumber.DECODE, needs=(trainer,))
+        if run.transcriber:
+            job = replace(job, needs=(*job.needs, jobs[run.transcriber.decode_folder]))
+            if job.trains:
+                trainers[run.experiment] = job
         jobs.setdefault(run.decode_folder, job)
     return [*data_jobs.values(), *jobs.values()]
 

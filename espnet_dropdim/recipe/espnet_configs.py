@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from espnet_dropdim.data import DIMENSIONS
+from espnet_dropdim.experiment.user_code import importing_from
 from espnet_dropdim.recipe.layout import SPLITS, Layout
 from espnet_dropdim.recipe.length_bonus import is_auto
 from espnet_dropdim.recipe.model_jobs import count_gpus, job_log
@@ -50,6 +51,8 @@ def _subword_files(layout: Layout, config: Config, encoder: Path | None) -> Conf
     for split in SPLITS:
         shapes = [layout.stats / split / f"{name}_shape" for name in (task.input_name, "text")]
         files[f"{split}_shape_file"] = [layout.relative(path) for path in shapes]
+    if run.parent:  # a layer that only one of the two trains, such as CTC's, is left out or starts anew
+        files |= {"init_param": [layout.relative(layout.parent_copy / "model.pth")], "ignore_init_mismatch": True}
     trained_here = encoder and not run.options.pretrained_asr
     files["init_encoder"] = encoder and (layout.relative(encoder) if trained_here else str(encoder))
     return files
@@ -88,7 +91,7 @@ def check_settings(layout: Layout) -> None:
     run = layout.run
     if run.experiment.checkpoint.exists():
         return
-    with job_log(run.workdir / "dump/settings.log"):
+    with job_log(run.workdir / "dump/settings.log"), importing_from(run.code_folders):
         from espnet_dropdim.espnet.decoding_flags import parse_inference_args
         from espnet_dropdim.training.command import check_config
 

@@ -31,7 +31,8 @@ class Layout:
             self.suffix = f".{data.src_lang}-{data.tgt_lang}" if self.corpus.language_pairs else ""
             self.source_text = f"text.{data.src_case}.{data.src_lang}"
             cases = "" if data.has_papers_cases else f"_{data.src_case}_{data.tgt_case}"
-            vocabulary = f"bpe{data.nbpe}{cases}{self.suffix}{self.share}"
+            origin = f"from_{run.parent.name}" if run.parent else f"bpe{data.nbpe}{cases}"
+            vocabulary = f"{origin}{self.suffix}{self.share}"
         self.output_text = self.translation_text if task.translates else self.source_text
         self.record_folder = run.workdir / "data/local" / f"corpus{self.suffix}"
         self.tokens = run.workdir / "data/token_list" / vocabulary
@@ -83,7 +84,7 @@ class Layout:
     @property
     def decoded_sets(self) -> list[str]:
         """The validation set, and each test set that has this task's input."""
-        input_table = "wav.scp" if self.run.task.speech else self.source_text
+        input_table = "wav.scp" if self.run.task.speech or self.run.transcriber else self.source_text
         return [self.valid_set, *(name for name in self.sets[2:] if (self.data(name) / input_table).exists())]
 
     @property
@@ -110,7 +111,19 @@ class Layout:
 
     @property
     def stats(self) -> Path:
-        return self.filtered.with_name(f"{self.filtered.name}_stats{digest(self.length_rules)[:4]}")
+        parent = f"_from_{self.run.parent.name}" if self.run.parent else ""
+        return self.filtered.with_name(f"{self.filtered.name}_stats{digest(self.length_rules)[:4]}{parent}")
+
+    @property
+    def parent_copy(self) -> Path:
+        """The model that a fine-tuning starts from, as it was when the run was planned."""
+        assert self.run.parent is not None
+        return self.run.workdir / "dump" / f"parent_{self.run.parent.name}"
+
+    @property
+    def feature_statistics(self) -> Path:
+        folder = self.parent_copy if self.run.parent else self.features(self.training_set)
+        return folder / "feats_stats.npz"
 
     @property
     def length_rules(self) -> tuple[str, bool] | None:
@@ -135,6 +148,8 @@ class Layout:
 
     def model_input(self, name: str) -> Path:
         """The table that the model reads for a set."""
+        if self.run.transcriber:
+            return self.run.decode_folder / "transcripts" / name / self.source_text
         return self.features(name) / "feats.scp" if self.run.task.speech else self.data(name) / self.source_text
 
     def input_content(self, name: str) -> Path:

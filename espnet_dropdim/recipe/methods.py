@@ -10,7 +10,7 @@ from functools import cache
 from espnet_dropdim.experiment.identity import plain_settings
 from espnet_dropdim.support.config import SHARE, Config, flatten, merge, nested, read_yaml
 from espnet_dropdim.support.errors import UserError, check_names
-from espnet_dropdim.tasks import Task, can_host
+from espnet_dropdim.tasks import NOISE_KEYS, Task, can_host
 
 
 @cache
@@ -89,14 +89,14 @@ def parse_methods(text: str, task: Task) -> list[Method]:
     return methods
 
 
-def _noise_at(site: str, noise: Config, config: Config, method: Method, task: Task) -> Config:
+def _noise_at(site: str, noise: Config, config: Config, asked_by: str, task: Task) -> Config:
     if task.streams:
         if config.get("lm") != "dropdim_rnn":
-            raise UserError(f"--method {method} needs `lm: dropdim_rnn`, but the config has {config.get('lm')}")
+            raise UserError(f"{asked_by} needs `lm: dropdim_rnn`, but the config has {config.get('lm')}")
         return {"lm_conf": {f"{site}_dropout": noise}}
     host = str(config.get(site)).removeprefix("dropdim_")
     if not can_host(host, noise):
-        raise UserError(f"--method {method} needs a Transformer {site}, but the config has {config.get(site)}")
+        raise UserError(f"{asked_by} needs a Transformer {site}, but the config has {config.get(site)}")
     return {site: f"dropdim_{host}", f"{site}_conf": noise}
 
 
@@ -109,11 +109,23 @@ def method_overlay(config: Config, text: str, task: Task) -> Config:
                 part.pop("frontend_conf", None)  # it feeds the encoder
             if noise := part.pop("noise", None):
                 for site in [method.site] if method.site else task.sites:
-                    part = merge(part, _noise_at(site, noise, config, method, task))
+                    part = merge(part, _noise_at(site, noise, config, f"--method {method}", task))
             if clashes := [key for key in flatten(part) if key in flatten(overlay) and key not in task.sites]:
                 raise UserError(f"--method {text}: more than one part sets {clashes[0].removesuffix('.type')}")
             overlay = merge(overlay, part)
     return overlay
+
+
+def with_noises_at_both_sides(settings: Config, config: Config, task: Task) -> Config:
+    """`after_residual` by itself, or another site's key, stands for that key of the encoder and of the decoder."""
+    if task.streams:
+        return settings
+    spread: Config = {}
+    for key in NOISE_KEYS:
+        if key in settings:
+            for side in task.sites:
+                spread = merge(spread, _noise_at(side, {key: settings[key]}, merge(config, settings), key, task))
+    return merge(spread, {key: value for key, value in settings.items() if key not in NOISE_KEYS})
 
 
 def apply_method(config: Config, text: str, task: Task) -> Config:

@@ -18,7 +18,7 @@ from espnet_dropdim.experiment.identity import (
 )
 from espnet_dropdim.recipe.methods import apply_method
 from espnet_dropdim.recipe.options import ConfigOptions
-from espnet_dropdim.recipe.recipes import read_recipe, with_shorter_warm_up
+from espnet_dropdim.recipe.recipes import Recipe, read_recipe, with_shorter_warm_up
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.errors import DamagedFile
 from espnet_dropdim.support.files import digest
@@ -53,9 +53,16 @@ def _suffix(changed: Config) -> str:
     return f"_{digest(changed)[:HASH_DIGITS]}"
 
 
+def _recipe(run: "Run") -> Recipe:
+    """What the run would be without options. A fine-tuning has its parent's settings."""
+    recipe = read_recipe(run.recipe)
+    return run.parent.in_place_of(recipe) if run.parent else recipe
+
+
 def _changed_training(run: "Run") -> Config:
     """The settings in which it differs from its recipe under the same method and share of the data."""
-    own = with_shorter_warm_up(apply_method(read_recipe(run.recipe).config, run.method, run.task), run.data.train_share)
+    share = 1 if run.parent else run.data.train_share
+    own = with_shorter_warm_up(apply_method(_recipe(run).config, run.method, run.task), share)
     defaults = plain_settings(training_defaults(run.task))
     return _changed(defaults | deciding_settings(own, defaults), defaults | deciding_settings(run.config, defaults))
 
@@ -70,12 +77,14 @@ def _changed_start(run: "Run") -> Config:
 
 
 def _default_tag(run: "Run") -> str:
-    changed_data = _changed(plain_settings(asdict(read_recipe(run.recipe).data)), plain_settings(asdict(run.data)))
+    changed_data = _changed(plain_settings(asdict(_recipe(run).data)), plain_settings(asdict(run.data)))
     languages = [changed_data.pop(key) for key in ("src_lang", "tgt_lang") if key in changed_data]
     corpus = CORPORA.get(run.corpus_name)
     if languages == [run.data.src_lang] and corpus and corpus.language_pairs:  # `_fr` alone is for English to French
         languages.append(run.data.tgt_lang)
     stem = "_".join([run.method, f"seed{run.seed}", *map(str, languages)])
+    if run.parent:
+        stem += f"_from_{run.parent.name}"
     return stem + _suffix(changed_data | _changed_training(run) | _changed_start(run))
 
 
@@ -111,13 +120,18 @@ def experiment_of(run: "Run") -> Experiment:
 
     if given := run.options.config_of(run.task.name).tag:
         return tagged(given)
+    if run.parent:
+        return tagged(_default_tag(run))
     current, old = tagged(_default_tag(run)), tagged(_format_1_tag(run))
     return old if old != current and _holds(old, run) else current
 
 
 def decode_folder_of(run: "Run") -> Path:
     folder = run.experiment.folder
+    suffix = _suffix(_changed(plain_settings(run.own_inference), plain_settings(run.inference)))
+    if asr := run.transcriber:
+        return folder / f"decode{suffix}_after_{asr.exp.name}{asr.decode_folder.name.removeprefix('decode')}"
     old = folder / migrations.format_1_decoding_name(run.own_inference, run.inference)
     if old.name != "decode" and old.exists():
         return old
-    return folder / f"decode{_suffix(_changed(plain_settings(run.own_inference), plain_settings(run.inference)))}"
+    return folder / f"decode{suffix}"

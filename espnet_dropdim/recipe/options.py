@@ -107,6 +107,7 @@ MODEL_OPTIONS = {
         }.items()
     },
     "pretrained_asr": Option(str, "PATH", "ST's first encoder: an ASR experiment or model file, or none", once=True),
+    "init_from": Option(str, "MODEL_DIR", "fine-tune this model, with its vocabulary and features", once=True),
 }
 RUN_OPTIONS = {
     "corpus": Option(Path, "PATH", "the corpus: its folder, the folder above, or its archive", once=True),
@@ -121,7 +122,7 @@ OPTIONS = RUN_OPTIONS | MACHINE_OPTIONS | DATA_OPTIONS | MODEL_OPTIONS
 
 
 def applies_to(option: str, task: Task) -> bool:
-    if option in ("src_case", "tgt_case"):
+    if option in ("src_case", "tgt_case", "init_from"):
         return not task.streams
     owner = "st" if option == "pretrained_asr" else option.partition("_")[0]
     return owner in task.options_from or owner not in (*TASKS, "inference")
@@ -168,6 +169,8 @@ class RunOptions:
     stage: int = StageNumber.DATA
     stop_stage: int | None = None
     pretrained_asr: str | None = None
+    init_from: str | None = None
+    code_folders: tuple[Path, ...] = ()  # further places where the module of a user's own noise may lie
     machine: Machine = field(default_factory=Machine)
     data: Config = field(default_factory=dict)  # fields of DataSettings
     configs: Mapping[str, ConfigOptions] = field(default_factory=dict)  # by task, and for "inference"

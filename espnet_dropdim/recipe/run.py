@@ -11,6 +11,7 @@ from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.experiment.identity import Identity, plain_settings, training_defaults
 from espnet_dropdim.recipe import names
 from espnet_dropdim.recipe.options import Machine, RunOptions
+from espnet_dropdim.recipe.parent import Parent
 from espnet_dropdim.scoring.outputs import metric_names
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.files import digest
@@ -48,11 +49,14 @@ class Run:
     inference: Config
     own_inference: Config  # the recipe's
     pretrained: "Run | Path | None"  # where an ST encoder starts from
+    parent: Parent | None  # the model that it fine-tunes
+    code_folders: tuple[Path, ...]  # where the module of a user's own noise may lie, beside Python's own path
     identity: Identity  # without the content of its inputs, which the data stages have yet to make
     named_settings: frozenset[str]  # the dotted keys, or sections of them, that the options ask for
     inherited: frozenset[str]  # the regularisers that come from the config, and not from the method
     decoding: Decoding = Decoding.CHOSEN
     measurements: tuple[Measurement, ...] = ()
+    transcriber: "Run | None" = None  # in a cascade, the ASR run whose output this MT run translates
 
     @cached_property
     def experiment(self) -> Experiment:
@@ -97,7 +101,8 @@ class Run:
     @property
     def fingerprint(self) -> str:
         """Of what is asked for: the training and its decoding."""
-        return digest([self.identity.fingerprint, plain_settings(self.inference)])
+        transcripts = [self.transcriber.fingerprint] if self.transcriber else []
+        return digest([self.identity.fingerprint, plain_settings(self.inference), *transcripts])
 
     def on(self, machine: Machine) -> "Run":
         """The same run, as a job on that machine."""

@@ -2,6 +2,7 @@
 
 from espnet_dropdim.recipe.espnet_configs import check_settings
 from espnet_dropdim.recipe.layout import Layout
+from espnet_dropdim.recipe.paths import check_paths
 from espnet_dropdim.recipe.run import Run
 from espnet_dropdim.recipe.stages.table import STAGES, Stage
 from espnet_dropdim.recipe.stages.train import named_encoder, needs_encoder
@@ -19,6 +20,7 @@ def _stages(run: Run, first: int, last: int) -> list[Stage]:
 
 def check_early(run: Run) -> None:
     """What can be said against a run's settings before there is any data."""
+    check_paths(run)
     with working_in(run.workdir):
         check_settings(Layout(run))
         if isinstance(run.pretrained, Run):
@@ -50,6 +52,7 @@ def run_recipe(run: Run) -> None:
     """All that the options ask for, in this process: with the checks of the settings, and ST's ASR run."""
     first, last = run.stages
     if not first <= StageNumber.TRAIN <= last:
+        check_paths(run)
         run_stages(run, first, last)
         return
     run_stages(run, first, StageNumber.DATA)  # a mistake in the corpus shows before ESPnet is imported

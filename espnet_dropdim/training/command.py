@@ -16,6 +16,7 @@ from espnet2.lm.espnet_model import ESPnetLanguageModel
 from espnet2.mt.espnet_model import ESPnetMTModel
 from espnet2.st.espnet_model import ESPnetSTModel
 
+from espnet_dropdim.dropout.user import import_user_noises
 from espnet_dropdim.espnet import tasks
 from espnet_dropdim.espnet.arguments import check_data_files, parse_args
 from espnet_dropdim.espnet.models import build_model
@@ -67,6 +68,7 @@ class _WithOurTrainer:
             for module in model.modules():
                 if isinstance(module, torch.nn.Embedding):
                     torch.nn.init.normal_(module.weight, std=module.embedding_dim**-0.5)
+        import_user_noises(model)
         if args.init_encoder:
             load_strictly(model.encoder, Path(args.init_encoder), prefix="encoder.")
         return model

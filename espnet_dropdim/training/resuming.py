@@ -10,6 +10,7 @@ import kaldiio
 from espnet_dropdim.espnet.arguments import parts_of
 from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.experiment.identity import STOPPING, Identity, deciding_settings, named_files, refuse_changes
+from espnet_dropdim.experiment.user_code import content_of_user_code
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.files import digest, digest_files, read_table
@@ -44,7 +45,7 @@ def input_fingerprints(settings: Config) -> dict[str, str]:
     triples = [*settings["train_data_path_and_name_and_type"], *settings["valid_data_path_and_name_and_type"]]
     kinds = {path: kind for path, _, kind in triples}
     shape_files = [*settings["train_shape_file"], *settings["valid_shape_file"]]
-    fingerprints = {}
+    fingerprints = content_of_user_code(settings, [Path.cwd()])
     for name in dict.fromkeys([*named_files(settings, Path()), *shape_files, *kinds]):
         if Path(name).exists():
             parts = parts_of(Path(name))

@@ -116,7 +116,10 @@ class Attention(nn.Module):
         """
         rate = self.dropout_rate if self.training else 0.0
         parts, cpu_bfloat16 = (query, *keys_values), query.is_cpu and keys_values[1].dtype == torch.bfloat16
-        if cpu_bfloat16 and mask.of_beam:
+        if self.training and self.noise.from_user:
+            weights = self.noise(self.weights(query, keys_values, mask, packing))
+            heads = dropout(weights, rate).to(keys_values[1].dtype) @ keys_values[1]
+        elif cpu_bfloat16 and mask.of_beam:
             heads = _attend_from_beam(query, keys_values, mask)
         elif cpu_bfloat16 and query.requires_grad:
             heads = dropout(self.weights(query, keys_values, mask, packing), rate) @ keys_values[1]

@@ -30,7 +30,8 @@ class Context(NamedTuple):
 
 def _noise_at(site: str, options: Mapping[str, Any], width: int, previous: nn.Module | None) -> nn.Module:
     """Layers share a noise that learns nothing, so that its masks can be drawn for all of them at once."""
-    if isinstance(previous, Noise | nn.Identity) and not list(previous.parameters()):
+    from_user = isinstance(previous, Noise) and previous.from_user
+    if isinstance(previous, Noise | nn.Identity) and not (from_user or list(previous.parameters())):
         return previous
     return nn.Identity() if options.get(site) is None else build_noise(options[site], KINDS, site, width)
 

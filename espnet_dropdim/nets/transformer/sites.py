@@ -30,7 +30,7 @@ def _on_padded_batch(noise: nn.Module, packing: Packing, x: Tensor) -> Tensor:
 
 
 def _uses(noise: nn.Module, count: int, x: Tensor, packing: Packing) -> list[Transform]:
-    if not isinstance(noise, Noise):  # any module that takes (batch, time, dim)
+    if not isinstance(noise, Noise) or (noise.from_user and noise.training):  # any module that takes (batch, time, dim)
         return [_unchanged if isinstance(noise, nn.Identity) else partial(_on_padded_batch, noise, packing)] * count
     if not noise.training:
         return [_unchanged] * count

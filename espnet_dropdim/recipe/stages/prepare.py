@@ -10,6 +10,7 @@ from espnet_dropdim.data import DIMENSIONS
 from espnet_dropdim.data.datadir import write_perturbed, write_share
 from espnet_dropdim.recipe.layout import SPLITS, Layout
 from espnet_dropdim.recipe.recipes import read_recipe
+from espnet_dropdim.recipe.stages.parent import parents_vocabulary
 from espnet_dropdim.recipe.steps import Step
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.files import digest_files, read_lines, read_table, write_table
@@ -41,14 +42,20 @@ def perturb(layout: Layout) -> Iterator[Step]:
         yield Step(layout.data(layout.training_set), (data.speed_perturb_factors, content(base)), build)
 
 
-def _report_dropped(dropped: dict[str, str], total: int, split: str, folder: Path, final_folder: Path) -> None:
+def _report_dropped(
+    dropped: dict[str, str], total: int, split: str, folder: Path, final_folder: Path, limits: dict[str, str]
+) -> None:
+    """`limits` names, for each reason that has one, the setting that would let those utterances in."""
     write_table(folder / split / "dropped", dropped)
-    reasons = ", ".join(f"{count} {reason}" for reason, count in sorted(Counter(dropped.values()).items()))
+    counts = sorted(Counter(dropped.values()).items())
+    reasons = ", ".join(f"{count} {reason}" for reason, count in counts)
+    if settings := dict.fromkeys(limits[reason] for reason, _ in counts if reason in limits):
+        reasons += f"; to keep more, change {' or '.join(settings)}"
     if len(dropped) == total:
         raise UserError(f"all {total} {split} utterances would be left out: {reasons}")
     if dropped:
         listed = final_folder / split / "dropped"
-        log.info("  %s leaves out %d of %d: %s (ids in %s)", split, len(dropped), total, reasons, listed)
+        log.info("  %s leaves out %d of %d: %s. The ids are in %s", split, len(dropped), total, reasons, listed)
 
 
 def length_filter(layout: Layout) -> Iterator[Step]:
@@ -76,11 +83,19 @@ def length_filter(layout: Layout) -> Iterator[Step]:
             return "empty_text"
         return "too_many_characters" if max(map(len, texts)) > limits.max_chars else None
 
+    options = {
+        "too_few_frames": f"--min_frames (now {limits.min_frames})",
+        "too_many_frames": f"--max_frames (now {limits.max_frames})",
+        "too_many_characters": f"--max_chars (now {limits.max_chars})",
+    }
+
     def build(folder: Path) -> None:
         for split, paths in sources.items():
             tables = {file: read_table(path) for file, path in paths.items()}
             dropped = {key: why for key in tables["text"] if (why := reason(tables, key))}
-            _report_dropped(dropped, len(tables["text"]), split, folder, Path(layout.relative(layout.filtered)))
+            _report_dropped(
+                dropped, len(tables["text"]), split, folder, Path(layout.relative(layout.filtered)), options
+            )
             for file, table in tables.items():
                 write_table(folder / split / file, {key: value for key, value in table.items() if key not in dropped})
 
@@ -91,6 +106,9 @@ def length_filter(layout: Layout) -> Iterator[Step]:
 
 def subwords(layout: Layout) -> Iterator[Step]:
     """One vocabulary from both sides of the training text, so the three tasks share it."""
+    if layout.run.parent:
+        yield from parents_vocabulary(layout, layout.run.parent)
+        return
     paths = [layout.data(layout.base_set) / name for name in (layout.source_text, layout.translation_text)]
     paths = [path for path in paths if path.exists()]
 
@@ -120,6 +138,8 @@ def stats(layout: Layout) -> Iterator[Step]:
     """ESPnet's shape files, which say what is batched and how. No model has to run for them."""
     speech, rules = layout.run.task.speech, layout.length_rules
     files = ["text", "utt2num_frames" if speech else "src_text"]
+    subsampling = "the subsampling, encoder_conf.input_layer"
+    limits = {"too_few_frames": subsampling, "too_long_for_ctc": f"--nbpe or {subsampling}"}
 
     def build(folder: Path) -> None:
         from espnet_dropdim.data.subwords import load_bpe
@@ -138,7 +158,7 @@ def stats(layout: Layout) -> Iterator[Step]:
                 input_shapes[key] = (
                     f"{inputs[key]},{DIMENSIONS}" if speech else f"{len(bpe.encode(inputs[key]))},{vocabulary}"
                 )
-            _report_dropped(dropped, len(texts), split, folder, Path(layout.relative(layout.stats)))
+            _report_dropped(dropped, len(texts), split, folder, Path(layout.relative(layout.stats)), limits)
             write_table(folder / split / "text_shape", shapes)
             write_table(folder / split / f"{layout.run.task.input_name}_shape", input_shapes)
 

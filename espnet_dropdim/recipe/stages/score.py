@@ -125,6 +125,8 @@ def read_results(run: Run) -> Results:
 
 def publish(layout: Layout, decoding: Decoding) -> None:
     """Make this decoding's settings and figures the experiment's own, unless it is only being tried."""
+    if layout.run.transcriber:  # a cascade's figures are not the MT model's
+        return
     run, experiment, settings = layout.run, layout.run.experiment, decoding_settings(layout)
     is_its_own = experiment.has_results() and experiment.chosen_decoding() == settings
     if decoding is not Decoding.TRIED or is_its_own:
@@ -134,7 +136,7 @@ def publish(layout: Layout, decoding: Decoding) -> None:
 
 def is_published(layout: Layout) -> bool:
     run, experiment = layout.run, layout.run.experiment
-    if run.decoding is Decoding.TRIED:
+    if run.decoding is Decoding.TRIED or run.transcriber:
         return True
     if not experiment.has_results():
         return False

@@ -5,7 +5,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from espnet_dropdim.recipe.layout import Layout
-from espnet_dropdim.recipe.stages import analysis, corpus, decode, features, language, pack, prepare, score, train
+from espnet_dropdim.recipe.stages import (
+    analysis,
+    cascade,
+    corpus,
+    decode,
+    features,
+    language,
+    pack,
+    prepare,
+    score,
+    train,
+)
 from espnet_dropdim.recipe.steps import Step, Steps
 from espnet_dropdim.support.progress import log
 from espnet_dropdim.tasks import StageNumber
@@ -98,6 +109,7 @@ STAGES: dict[str, Stage] = {
     "words": FolderStage(StageNumber.TOKENS, language.words),
     "stats": FolderStage(StageNumber.STATS, prepare.stats),
     "train": TrainStage(StageNumber.TRAIN),
+    "transcripts": FolderStage(StageNumber.DECODE, cascade.transcripts),
     "decode": FolderStage(StageNumber.DECODE, decode.decode),
     "line_losses": FolderStage(StageNumber.DECODE, language.line_losses),
     "score": ScoreStage(StageNumber.SCORE, score.score),

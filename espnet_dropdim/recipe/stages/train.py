@@ -5,6 +5,7 @@ from pathlib import Path
 
 from espnet_dropdim.experiment.folder import Experiment, ExperimentRecord
 from espnet_dropdim.experiment.identity import STOPPING, Identity, content_of_named_files, differences, refuse_changes
+from espnet_dropdim.experiment.user_code import content_of_user_code, importing_from
 from espnet_dropdim.recipe.espnet_configs import training_config, training_tables
 from espnet_dropdim.recipe.layout import SPLITS, Layout
 from espnet_dropdim.recipe.model_jobs import job_log
@@ -51,9 +52,8 @@ def _encoder_file(run: Run) -> Path | None:
 def _identity(layout: Layout, with_encoder: bool = True) -> Identity:
     """With the content that training sees, so preparing the same data again changes nothing."""
     run = layout.run
-    inputs = content_of_named_files(run.config, run.workdir) | {
-        "vocabulary": digest_files([layout.tokens / "tokens.txt"])
-    }
+    inputs = content_of_named_files(run.config, run.workdir) | content_of_user_code(run.config, run.code_folders)
+    inputs["vocabulary"] = digest_files([layout.tokens / "tokens.txt"])
     for split in SPLITS:
         for table, _, _ in training_tables(layout):
             name, file = _CONTENT[table]
@@ -136,8 +136,8 @@ def _begin(layout: Layout, record: ExperimentRecord) -> None:
     """The experiment keeps its own copies of what it needs, so that it still decodes after the data has moved on."""
     run = layout.run
     needed = [*layout.tokens.glob("bpe.model"), layout.tokens / "tokens.txt"]
-    if run.task.speech:
-        needed.append(layout.features(layout.training_set) / "feats_stats.npz")
+    if run.task.speech and layout.feature_statistics.exists():  # a parent may normalise without any
+        needed.append(layout.feature_statistics)
     for path in needed:
         copy_file(path, run.experiment.folder / path.name)
     run.experiment.write_record(record)
@@ -146,7 +146,7 @@ def _begin(layout: Layout, record: ExperimentRecord) -> None:
 
 def run_trainer(layout: Layout, log_name: str = "train.log") -> None:
     run = layout.run
-    with job_log(run.experiment.folder / log_name):
+    with job_log(run.experiment.folder / log_name), importing_from(run.code_folders):
         from espnet_dropdim.training.command import train as train_model
 
         train_model(run.task.name, [], training_config(layout, _encoder_file(run)))

@@ -1,0 +1,102 @@
+"""`evaluate`, and folders given to `infer`. The recipe's own stages 12 and 13 are the truth."""
+
+import json
+import shutil
+
+import pytest
+from helpers import write, write_audio
+
+from espnet_dropdim.data.corpora.records import Utterance
+from espnet_dropdim.inference.inputs import read_references
+from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.files import read_lines, read_table
+
+DEV = "dev.en-de"
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+def published(trained):
+    """The validation set as the corpus has it: talks, with their offsets in a YAML file."""
+    return next(trained.glob("downloads/**/data/dev"))
+
+
+def recipes_output(trained, task):
+    """By source sentence, each of which the demo has once."""
+    sources = read_table(trained / f"data/{DEV}/text.raw.en").values()
+    [file] = trained.glob(f"exp/{task}_t/decode*/score/{DEV}.hyp.detok")
+    return dict(zip(sources, read_lines(file), strict=True))
+
+
+@pytest.mark.parametrize("task", ["asr", "mt", "st"])
+def test_a_published_set_gets_the_recipes_output_and_figures(task, trained, cli, tmp_path):
+    cli("evaluate", trained / f"exp/{task}_t", published(trained), "--out", tmp_path)
+    assert results(tmp_path) == results(trained / f"exp/{task}_t")[DEV]
+    expected = recipes_output(trained, task)
+    assert read_lines(tmp_path / "hyp.txt") == [
+        expected[line] for line in read_lines(published(trained) / "txt/dev.en")
+    ]
+
+
+def test_text_keeps_its_order_and_its_blank_lines_and_an_old_score_goes(trained, cli, tmp_path):
+    expected = dict(reversed(list(recipes_output(trained, "mt").items())[:3]))
+    first, *rest = expected
+    source, out = write(tmp_path / "in.txt", [first, "", *rest, first]), tmp_path / "out"
+    wanted = [expected[first], "", *(expected[line] for line in rest), expected[first]]
+    cli("evaluate", trained / "exp/mt_t", source, "--out", out, "--ref", write(tmp_path / "ref", wanted))
+    assert read_lines(out / "hyp.txt") == wanted and results(out)["chrf"] == 100
+    cli("evaluate", trained / "exp/mt_t", source, "--out", out)
+    assert read_lines(out / "hyp.txt") == wanted and not (out / "results.json").exists()
+
+
+def test_a_cascade_is_the_one_model_after_the_other(trained, cli, tmp_path):
+    asr, mt, data = trained / "exp/asr_t", trained / "exp/mt_t", published(trained)
+    cli("evaluate", asr, data, "--then", mt, "--out", tmp_path / "both")
+    cli("evaluate", mt, tmp_path / "both/asr.txt", "--ref", data / "txt/dev.de", "--out", tmp_path / "second")
+    transcripts, together, apart = (
+        read_lines(tmp_path / f) for f in ("both/asr.txt", "both/hyp.txt", "second/hyp.txt")
+    )
+    spoken = [place for place, line in enumerate(transcripts) if line]
+    assert [together[place] for place in spoken] == [apart[place] for place in spoken] != []
+    assert results(tmp_path / "both")["asr_wer"] == results(asr)[DEV]["wer"]
+    assert "a cascade is an ASR model" in cli("evaluate", mt, data, "--then", asr, "--out", tmp_path, fails=True)
+
+
+def test_a_folder_of_clips_is_read_by_name_by_both_commands(trained, cli, tmp_path):
+    clips = [write_audio(tmp_path / f"clips/{name}", 0.3 * n, seed=n) for n, name in enumerate(["a.wav", "b.flac"], 1)]
+    model = trained / "exp/st_t"
+    cli("evaluate", model, tmp_path / "clips", "--out", tmp_path / "out")
+    assert read_lines(tmp_path / "out/ids.txt") == ["a", "b"]
+    one_by_one = cli("infer", model, *clips).splitlines()
+    assert cli("infer", model, tmp_path / "clips").splitlines() == read_lines(tmp_path / "out/hyp.txt") == one_by_one
+
+
+def test_infer_reads_a_folder_of_text_files(trained, cli, tmp_path):
+    expected = dict(list(recipes_output(trained, "mt").items())[:2])
+    for name, line in zip("ab", expected, strict=True):
+        write(tmp_path / f"{name}.txt", [line])
+    assert cli("infer", trained / "exp/mt_t", tmp_path).splitlines() == list(expected.values())
+
+
+def test_no_file_of_the_users_is_replaced(trained, cli, tmp_path):
+    model = shutil.copytree(trained / "exp/mt_t", tmp_path / "model")
+    source = write(tmp_path / "out/hyp.txt", ["The cat sees two hats."])
+    assert "was not written by `evaluate`" in cli("evaluate", model, source, "--out", model, fails=True)
+    assert "is an input" in cli("evaluate", model, source, "--out", source.parent, fails=True)
+    assert results(model) == results(trained / "exp/mt_t") and read_lines(source) == ["The cat sees two hats."]
+
+
+def test_references_are_lines_or_a_table(tmp_path):
+    utterances = [Utterance(key, "", text) for key, text in {"b": "x", "a": "y", "c": ""}.items()]
+
+    def read(*lines):
+        return read_references(write(tmp_path / "ref", lines), utterances, "DATA")
+
+    assert read("one", "two") == read("one", "two", "", "") == read("a two", "c", "b one") == ["one", "two", ""]
+    for lines in (["one"], ["one", "two", "three", "four"]):
+        with pytest.raises(UserError, match=f"DATA has 3 segments, but .* has {len(lines)} lines"):
+            read(*lines)
+    with pytest.raises(UserError, match="lacks 1 of the ids in DATA: c"):
+        read("a two", "b one")
