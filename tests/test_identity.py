@@ -223,12 +223,12 @@ def test_st_resumes_in_a_process_that_has_not_trained_its_asr_run(tiny_run, must
 
 
 def test_scoring_infer_and_export_take_the_same_weights(tiny_run, cli, must_c, tmp_path):
-    criteria = "--best_model_criterion train,loss,max valid,loss,min --max_epoch 3 --keep_nbest_models 1"
+    criteria = "--best_model_criterion train,optim0_lr0,min valid,loss,min --max_epoch 3 --keep_nbest_models 1"
     tiny_run("must_c/mt1", "--corpus", must_c, "--mt_tag", "t", "--mt_args", criteria, "--stop_stage", 14)
     exp = tmp_path / "work/exp/mt_t"
     cli("export", exp, tmp_path / "model")
-    assert "train.loss.ave.pth" in (exp / "RESULTS.md").read_text()
-    scored, other = (torch.load(exp / f"{phase}.loss.ave.pth") for phase in ("train", "valid"))
+    assert "train.optim0_lr0.ave.pth" in (exp / "RESULTS.md").read_text()
+    scored, other = (torch.load(exp / f"{name}.ave.pth") for name in ("train.optim0_lr0", "valid.loss"))
     assert any(not torch.equal(scored[name], other[name]) for name in scored)
     for folder in (exp, exp / "export", tmp_path / "model"):
         torch.testing.assert_close(torch.load(TrainedModel.read(folder).weights), scored, rtol=0, atol=0)

@@ -24,6 +24,7 @@ all:
   chunk_shift_ratio: 0.5
   cleaner: null
   collect_stats: false
+  consistency: 0.0
   cudnn_benchmark: false
   cudnn_deterministic: true
   dataset_scaling_factor: 1.2
