@@ -7,7 +7,9 @@ With `pip install ctranslate2`, MT is timed on that too. docs/performance.md say
 """
 
 import argparse
+import contextlib
 import importlib.util
+import io
 import shutil
 import subprocess
 import sys
@@ -15,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -30,6 +33,7 @@ from espnet_dropdim.support.precision import choose_precision
 from espnet_dropdim.tasks import OUR_KEYS
 
 WEIGHTS = "valid.acc.ave.pth"
+REPEATS = 3  # of the decoders beside stock, whose runs are short. They take turns, and the median counts
 JOINT_CTC = ("--ctc_weight", "0.3")
 
 
@@ -45,9 +49,9 @@ CASES = {
     "mt": Case("mt", 300),
     "st": Case("st", 64),
     "conformer": Case("asr", 32, JOINT_CTC),
-    "seq_rnn": Case("asr", 32, JOINT_CTC, {"lm": "seq_rnn"}),
-    "transformer_lm": Case("asr", 32, JOINT_CTC, {"lm": "transformer", "lm_conf": {"pos_enc": "sinusoidal"}}),
-    "dropdim_rnn": Case("asr", 32, JOINT_CTC, {"lm": "dropdim_rnn"}),
+    "seq_rnn": Case("asr", 16, JOINT_CTC, {"lm": "seq_rnn"}),
+    "transformer_lm": Case("asr", 16, JOINT_CTC, {"lm": "transformer", "lm_conf": {"pos_enc": "sinusoidal"}}),
+    "dropdim_rnn": Case("asr", 16, JOINT_CTC, {"lm": "dropdim_rnn"}),
 }
 
 # Imports modules and calls the last one's `main`. It prints the seconds after the imports, and those in all.
@@ -84,12 +88,24 @@ def timed(modules: list[str], flags: list[str], ngpu: int, output: Path) -> Timi
     return Timing(seconds, read_table(output / "1best_recog/text"), with_imports)
 
 
+def timed_ctranslate2(model: Path, inputs: Path, precision: str, ngpu: int, ratio: float | None) -> Timing:
+    import ct2
+
+    bpe = Path(read_yaml(model / "config.yaml")["bpemodel"])
+    return Timing(*ct2.translate(model, bpe, inputs, precision, ngpu > 0, ratio, choose_clock(ngpu)))
+
+
+def median(timings: list[Timing]) -> Timing:
+    return sorted(timings, key=lambda timing: timing.seconds)[len(timings) // 2]
+
+
 def untrained_model(task: str, config: Config, folder: Path) -> Path:
     if not (folder / WEIGHTS).exists():
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "given.yaml").write_text(yaml.safe_dump(config))
         flags = ["--config", str(folder / "given.yaml"), "--output_dir", str(folder), "--log_level", "ERROR"]
-        espnet_task(task).main(cmd=[*flags, "--dry_run", "true"])
+        with contextlib.redirect_stderr(io.StringIO()):  # ESPnet prints the command line
+            espnet_task(task).main(cmd=[*flags, "--dry_run", "true"])
         torch.save(espnet_task(task).build_model_from_file(folder / "config.yaml")[0].state_dict(), folder / WEIGHTS)
     return folder
 
@@ -135,20 +151,21 @@ def time_case(name: str, work: Workload, ngpu: int, trained: Path | None) -> dic
         ratio = work.tokens_per_position
     flags, output = decoding_flags(name, work, model, ratio), folder / "output"
     plugin = ["espnet_dropdim.plugin"] if name == "dropdim_rnn" else []
-    timings = {"stock": timed([*plugin, f"espnet2.{command}"], flags, ngpu, output)}
+    stock = timed([*plugin, f"espnet2.{command}"], flags, ngpu, output)
+
     precisions = ["float32", *reduced_precisions(ngpu)]
     if not ngpu:
         precisions.append("int8")
-    for precision in precisions:
-        timings[precision] = timed([f"espnet_dropdim.{command}"], [*flags, "--precision", precision], ngpu, output)
+    decoders = {
+        precision: partial(timed, [f"espnet_dropdim.{command}"], [*flags, "--precision", precision], ngpu, output)
+        for precision in precisions
+    }
     if name == "mt" and importlib.util.find_spec("ctranslate2"):
-        import ct2
-
-        bpe, inputs = Path(read_yaml(model / "config.yaml")["bpemodel"]), work.test_inputs(CASES[name].inputs)
+        inputs = work.test_inputs(CASES[name].inputs)
         for precision in ("float32", "int8"):
-            seconds, texts = ct2.translate(model, bpe, inputs, precision, ngpu > 0, ratio, choose_clock(ngpu))
-            timings[f"CTranslate2 {precision}"] = Timing(seconds, texts)
-    return timings
+            decoders[f"CTranslate2 {precision}"] = partial(timed_ctranslate2, model, inputs, precision, ngpu, ratio)
+    rounds = [{decoder: run() for decoder, run in decoders.items()} for _ in range(REPEATS)]
+    return {"stock": stock} | {decoder: median([timings[decoder] for timings in rounds]) for decoder in decoders}
 
 
 def case_rows(name: str, work: Workload, ngpu: int, mt_model: Path | None) -> Iterator[dict]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from espnet_dropdim.espnet.imports import quick_imports
 from espnet_dropdim.support.errors import exit_on_error
 
-with quick_imports():
+with quick_imports(command=True):
     from espnet_dropdim.inference.decode import decode
 
 

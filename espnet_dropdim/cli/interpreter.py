@@ -31,7 +31,7 @@ def _stock_worker(task: str, args: argparse.Namespace) -> None:
 
 
 def _train(task: str, flags: list[str]) -> None:
-    with quick_imports():
+    with quick_imports(command=True):
         from espnet_dropdim.espnet.tasks import espnet_task
         from espnet_dropdim.training.command import train
 
@@ -47,7 +47,7 @@ def _train(task: str, flags: list[str]) -> None:
 
 
 def _decode(task: str, module: str, flags: list[str]) -> None:
-    with quick_imports():
+    with quick_imports(command=True):
         from espnet_dropdim.espnet.decoding_flags import BATCH_SIZE, parse_inference_args
         from espnet_dropdim.inference.decode import decode_with
 

@@ -57,18 +57,33 @@ def postponed(module: str) -> Iterator[None]:
 
 
 @contextmanager
-def quick_imports() -> Iterator[None]:
-    """For import statements alone. What they import behaves as usual, and all else is restored afterwards."""
-    with ExitStack() as restore:
-        if gc.isenabled():  # it would walk the growing heap again and again, and find nothing to free
-            gc.disable()
-            restore.callback(gc.enable)
+def _without_garbage_collection(command: bool) -> Iterator[None]:
+    """The collector would walk the growing heap again and again, and find nothing to free."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        if command:
+            gc.freeze()
+        gc.enable()
 
+
+@contextmanager
+def quick_imports(command: bool = False) -> Iterator[None]:
+    """For import statements alone. What they import behaves as usual, and all else is restored afterwards.
+
+    At the start of one of our own commands, `command` also hides all that exists by then from the garbage collector.
+    """
+    with _without_garbage_collection(command), ExitStack() as restore:
         import torch
         import typeguard
+        from typeguard import _suppression
 
         # typeguard parses and compiles a function's whole file again, for each of some hundred functions.
-        typechecked = _decorating_when_called(typeguard.typechecked, lambda: True)
+        typechecked = _decorating_when_called(typeguard.typechecked, lambda: not _suppression.type_checks_suppressed)
         restore.enter_context(patch.object(typeguard, "typechecked", typechecked))
         # Hiding a function from torch's compiler imports the compiler.
         disable = _decorating_when_called(torch.compiler.disable, lambda: "torch._dynamo" in sys.modules)

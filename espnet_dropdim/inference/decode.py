@@ -105,9 +105,9 @@ def _decode_shard(
     model = Model.load(task, options.train_config, options.model_file, device, options.dtype, options.precision)
     if prepare:
         prepare(model)
-    searcher, spell = Searcher(model, options, penalties), speller(model, options)
-    keys, load = _open_inputs(model, options)
     with suppress_type_checks():
+        searcher, spell = Searcher(model, options, penalties), speller(model, options)
+        keys, load = _open_inputs(model, options)
         found = searcher.search_by_penalty(keys[shard :: options.num_shards], load)
     return keys, {key: [list(map(spell, nbest)) for nbest in nbests] for key, nbests in found.items()}
 

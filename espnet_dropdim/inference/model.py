@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.overrides import TorchFunctionMode
+from typeguard import suppress_type_checks
 
 from espnet_dropdim.espnet.tasks import espnet_task  # first, since it imports ESPnet in the quick way
 
@@ -45,7 +46,7 @@ def load_network(task: str, config: Path, weights: Path) -> tuple[Any, argparse.
     """The network in eval mode, and its training settings. Every weight must be in the file."""
     args = argparse.Namespace(**read_model_config(config) | {"init": None})
     build = espnet_task(task).build_model
-    with _WithoutInitialisation():
+    with _WithoutInitialisation(), suppress_type_checks():  # the settings passed them in training
         network = build_model(build, args)
     load_strictly(network, weights)
     return network.eval(), args
@@ -132,7 +133,8 @@ class Model:
 
     def build_preprocessor(self) -> Preprocessor | None:
         """What ESPnet applies to an input before the network: for MT, the tokeniser."""
-        return espnet_task(self.task.name).build_preprocess_fn(self.args, False)
+        with suppress_type_checks():
+            return espnet_task(self.task.name).build_preprocess_fn(self.args, False)
 
     def load_lm(self, config: Path, weights: Path) -> nn.Module:
         """A language model for the search, on this model's device."""
