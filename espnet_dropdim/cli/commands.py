@@ -67,6 +67,8 @@ def _study(args: argparse.Namespace) -> None:
     )
     if args.dry_run:
         command.list_trainings(options, args.json)
+    elif args.estimate:
+        command.show_estimate(options)
     elif args.status:
         command.show_status(options)
     elif args.report:
@@ -143,6 +145,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     instead = study.add_mutually_exclusive_group()
     add_option(instead, "dry_run", action="store_true", help="list the trainings and stop")
+    add_option(instead, "estimate", action="store_true", help="say what hours, GPU-hours and disk remain, and stop")
     add_option(instead, "status", action="store_true", help="show each job's progress and the time left, and stop")
     add_option(instead, "report", action="store_true", help="write the report from what has finished, and stop")
     add_option(study, "json", action="store_true", help="with --dry_run: list them as JSON")

@@ -74,10 +74,16 @@ def choose_gpus(wanted: int, share: float, taken: Mapping[str, list[float]]) -> 
     return sorted(roomy, key=lambda gpu: sum(taken[gpu]))[:wanted] if len(roomy) >= wanted else None
 
 
+def share_cores(pending: int, cores: int) -> tuple[int, int]:
+    """How many jobs run at a time, and the threads of each."""
+    slots = max(1, min(cores, pending))
+    return slots, int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or cores // slots)
+
+
 class _Scheduler:
     def __init__(self, jobs: Sequence[Job], pending: int, cores: int) -> None:
-        self.jobs, self.slots = jobs, max(1, min(cores, pending))
-        self.threads = int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or cores // self.slots)
+        self.jobs = jobs
+        self.slots, self.threads = share_cores(pending, cores)
         self.running: dict[Job, tuple[Child, list[str], float]] = {}  # its process, its GPUs and when it began
         self.alone: set[Job] = set()
 

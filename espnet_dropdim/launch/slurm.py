@@ -3,9 +3,12 @@
 import os
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 import submitit
 
@@ -26,6 +29,10 @@ from espnet_dropdim.support.files import digest, locked
 from espnet_dropdim.support.progress import log, show_progress
 from espnet_dropdim.tasks import StageNumber
 
+Result = TypeVar("Result")
+
+SHORT_JOB_MINUTES = 30
+SECONDS_OF_DISK_LAG = 5  # a shared disk may lag behind the queue
 SECONDS_BETWEEN_TRIES = 120  # after a full queue, where none of this user's jobs has left it
 
 
@@ -99,7 +106,7 @@ def _outliving_the_terminal() -> Iterator[None]:
 
 def _succeeded(job: Job) -> bool:
     if not (job.error() or job.is_done()):
-        time.sleep(5)  # a shared disk may lag behind the queue
+        time.sleep(SECONDS_OF_DISK_LAG)
     return job.is_done()
 
 
@@ -240,3 +247,37 @@ def launch(jobs: Sequence[Job], cluster: Cluster) -> dict[Job, str]:
     while progress.submitted:
         progress.watch()
     return progress.failures
+
+
+@exit_on_error()
+def _on_the_node(work: Callable[[], Result]) -> Result:
+    show_progress()
+    os.environ["OMP_NUM_THREADS"] = os.environ["SLURM_CPUS_PER_TASK"]
+    return work()
+
+
+def call_in_a_job(work: Callable[[], Result], cluster: Cluster, gpus: int, folder: Path) -> Result:
+    """What `work` returns in one short job with a training's resources. An interrupt cancels the job."""
+    check_log_folder(folder)
+    parameters = cluster.parameters(True, gpus, 1)
+    parameters |= {"time": min(parameters["time"], SHORT_JOB_MINUTES), "job_name": folder.name}
+    try:
+        job = sbatch(partial(_on_the_node, work), folder, parameters)
+    except Refused as error:
+        raise Refused(f"Slurm refused the job; check {cluster.path} and --ngpu: {error}") from None
+    log.info("waiting for Slurm job %s", job.job_id)
+    pause = 1.0
+    try:
+        while any(entry.number == job.job_id for entry in read_queue()):
+            time.sleep(pause)
+            pause = min(1.05 * pause, 30)
+    except KeyboardInterrupt:
+        call("scancel", job.job_id)
+        raise
+    if not job.paths.result_pickle.exists():
+        time.sleep(SECONDS_OF_DISK_LAG)
+    if job.paths.result_pickle.exists():
+        outcome, result = submitit.core.utils.pickle_load(job.paths.result_pickle)
+        if outcome == "success":
+            return result
+    raise UserError(why_it_failed(folder, job.job_id, f"Slurm job {job.job_id} failed"))

@@ -22,6 +22,8 @@ from espnet_dropdim.recipe.run import Decoding, Run
 from espnet_dropdim.recipe.stages.score import publish
 from espnet_dropdim.study import fairness
 from espnet_dropdim.study.cells import Cell
+from espnet_dropdim.study.disk import disk_for
+from espnet_dropdim.study.estimate import estimate
 from espnet_dropdim.study.grid import expand
 from espnet_dropdim.study.labels import show
 from espnet_dropdim.study.records import UNRECORDED, RecordFolder, RunRecord, measure
@@ -125,6 +127,10 @@ def list_trainings(options: StudyOptions, as_json: bool) -> None:
         )
     lines = ("{column}  {label}  seed {seed}  {exp}".format(**row) for row in rows)
     print(json.dumps(rows, indent=2) if as_json else "\n".join(lines))
+
+
+def show_estimate(options: StudyOptions) -> None:
+    estimate(_plan(options, to_train=True).jobs, options.workdir)
 
 
 def show_status(options: StudyOptions) -> None:
@@ -251,6 +257,8 @@ def run(options: StudyOptions) -> None:
     study = _plan(options, to_train=True)
     if options.records:
         options.records.mkdir(parents=True, exist_ok=True)
+    done = finished(study.jobs)
+    disk_for([job for job in study.jobs if job not in done], options.workdir).refuse_if_short()
     failure = run_jobs(study.jobs)
     _report(study, from_records=False, required=not failure)
     if failure:

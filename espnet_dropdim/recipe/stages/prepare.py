@@ -124,10 +124,15 @@ def subwords(layout: Layout) -> Iterator[Step]:
     yield Step(layout.tokens, digest_files(paths), build)
 
 
-def _unfit(frames: int, target: list[int], input_layer: str, ctc: bool) -> str | None:
-    """Why this model would learn nothing from an utterance, where ESPnet would say nothing."""
+def encoded_frames(frames: int, input_layer: str) -> int:
     for kernel, stride in SUBSAMPLING.get(input_layer, []):
         frames = (frames - kernel) // stride + 1
+    return frames
+
+
+def _unfit(frames: int, target: list[int], input_layer: str, ctc: bool) -> str | None:
+    """Why this model would learn nothing from an utterance, where ESPnet would say nothing."""
+    frames = encoded_frames(frames, input_layer)
     if frames < 1:
         return "too_few_frames"
     repeats = sum(a == b for a, b in itertools.pairwise(target))  # CTC needs a blank between equal tokens
