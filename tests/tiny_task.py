@@ -65,3 +65,16 @@ def weights(path):
 
 def history(out="exp"):
     return weights(f"{out}/checkpoint.pth")["reporter"]["stats"]
+
+
+def noisy_flags(flags, task, out, *extra):
+    """Two epochs of any of the four tasks, with dropout and a noise. `flags` is what `tiny_task` gave."""
+    common = ["--max_epoch", "2", "--best_model_criterion", "valid,loss,min", "--keep_nbest_models", "2", *extra]
+    if task != "lm":
+        return flags(task, out, *NOISE, "--decoder_conf", "dropout_rate=0.1", *common)
+    words = ["--output_dir", out, "--resume", "true", "--use_matplotlib", "false", "--lm", "dropdim_rnn", "--lm_conf"]
+    words += ["{embed_dim: 8, hidden_size: 8, hidden_dropout: {type: variational, rate: 0.2}}", "--optim", "adam"]
+    words += ["--token_type", "word", "--token_list", "tokens", "--iterator_type", "task"]
+    for split in ("train", "valid"):
+        words += [f"--{split}_data_path_and_name_and_type", "text,text,text"]
+    return [*words, "--batch_size", "4", "--window", "3", *common]

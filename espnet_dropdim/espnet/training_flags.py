@@ -34,6 +34,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="Pass each batch twice with different noise, and add WEIGHT times the divergence between the two outputs",
     )
     group.add_argument("--init_encoder", help="A model file whose encoder, all of it, is this one's start")
+    group.add_argument(
+        "--checkpoint_minutes",
+        type=float,
+        default=10.0,
+        metavar="N",
+        help="How often checkpoint.pth is also written inside an epoch",
+    )
     group.add_argument("--dist_timeout", type=int, default=300, help="Seconds that a rank waits for the others")
     parser.set_defaults(num_att_plot=0, use_tensorboard=False)
     # ESPnet reads these two from torch's global state, which an earlier training in this process has changed.
@@ -79,6 +86,8 @@ def check_options(args: argparse.Namespace) -> None:
             problems.add(name, f"must be 1 or more, not {getattr(args, name)}")
     if not 0 <= args.consistency < math.inf:
         problems.add("consistency", f"must be a weight, 0 or more, not {args.consistency}")
+    if not args.checkpoint_minutes > 0:
+        problems.add("checkpoint_minutes", f"must be above 0, not {args.checkpoint_minutes}")
     if min(args.keep_nbest_models, default=0) < 1:
         problems.add("keep_nbest_models", "must be 1 or more")
     if not 0 <= args.model_conf.get("lsm_weight", 0) < 1:

@@ -62,6 +62,8 @@ LENGTH_BONUS = FileFormat(("penalty",))
 HISTORY = FileFormat(("epochs",))
 PROVENANCE = FileFormat(("starts",))
 ANALYSIS = FileFormat(("settings",))
-CHECKPOINT = FileFormat(("settings", "model"), advice="remove it to train from the start")
+CHECKPOINT = FileFormat(
+    ("settings", "model"), (migrations.checkpoint_after_an_epoch,), "remove it to train from the start"
+)
 EXPORT = FileFormat(("task", "inference"), (migrations.export_with_text_forms,), advice="export the model again")
 RUN_RECORD = FileFormat(("settings", "sets"), (migrations.run_record_with_identity,), "restore it, or remove it")

@@ -15,7 +15,7 @@ from espnet_dropdim.tasks import Task
 
 # These change how a training runs or what it logs, and not what it learns.
 HARMLESS = {
-    *("config", "output_dir", "resume", "version", "required"),
+    *("config", "output_dir", "resume", "version", "required", "checkpoint_minutes"),
     *("log_level", "log_interval", "use_matplotlib", "use_tensorboard", "detect_anomaly", "compile"),
     *("create_graph_in_tensorboard", "nbest_averaging_interval", "num_att_plot", "use_wandb"),
     *("model_conf.report_cer", "model_conf.report_wer", "model_conf.report_bleu"),

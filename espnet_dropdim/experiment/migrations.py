@@ -44,6 +44,11 @@ def stamp_with_sizes(stamp: Config, path: Path) -> Config:
     return stamp | {"files": sizes}
 
 
+def checkpoint_after_an_epoch(state: Config, path: Path) -> Config:
+    """Format 1 was written only between epochs."""
+    return state | {"unfinished_epoch": None}
+
+
 def _languages(record: Config, config: Config, folder: Path) -> dict[str, str | None]:
     """Release 0.1 did not record them, but its paths or its recipe do."""
     if pair := re.search(r"\.(\w+)-(\w+)/train/", str(config.get("train_data_path_and_name_and_type"))):

@@ -46,7 +46,7 @@ class _Task(submitit.helpers.Checkpointable):
     def __call__(self) -> None:
         show_progress()
         here, run = submitit.JobEnvironment(), self.job.run
-        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN))  # data loaders
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN))  # for workers
         machine = replace(run.machine, ngpu=self.gpus, nj=int(os.environ["SLURM_CPUS_PER_TASK"]))
         job = replace(self.job, run=run.on(machine))
         os.environ["OMP_NUM_THREADS"] = os.environ["SLURM_CPUS_PER_TASK"]

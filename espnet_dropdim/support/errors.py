@@ -15,6 +15,10 @@ class Unsupported(UserError):
     """ESPnet's own command can do this, and ours cannot."""
 
 
+class Stopped(UserError):
+    """Child processes ended because their parent passed a signal on."""
+
+
 class OutOfGpuMemory(UserError):
     """A run that shared its GPU may still fit alone."""
 

@@ -12,7 +12,10 @@ from multiprocessing.connection import wait
 from types import SimpleNamespace
 from typing import Any
 
-from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.errors import Stopped, UserError
+from espnet_dropdim.support.signals import PostponedStop
+
+SECONDS_TO_SAVE = 60
 
 
 def _exit_with_parent() -> None:
@@ -82,7 +85,19 @@ class Child:
 
 
 def wait_for_any(children: Sequence[Child], timeout: float | None = None) -> None:
-    wait([handle for child in children for handle in (child.pipe, child.process.sentinel)], timeout)
+    """SIGTERM or Slurm's warning ends the children first, which lets a training write its checkpoint."""
+
+    def pass_it_on() -> None:
+        for child in children:
+            child.process.terminate()
+
+    with PostponedStop(pass_it_on) as stop:
+        wait([handle for child in children for handle in (child.pipe, child.process.sentinel)], timeout)
+        if not stop.received:
+            return
+        for child in children:
+            child.process.join(SECONDS_TO_SAVE)
+    raise Stopped("the processes were stopped by a signal; the same command goes on")
 
 
 def run_together(works: Sequence[tuple[Callable[[], Any], Mapping[str, str]]], names: Sequence[str]) -> list[Any]:

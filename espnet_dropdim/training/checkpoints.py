@@ -69,8 +69,12 @@ def kept_epochs(stats: EpochStats, criteria: Sequence[Criterion], nbest: int) ->
 def check_kept_epochs(experiment: Experiment, state: Config) -> None:
     """Refuse now, rather than after training, a checkpoint whose best epochs could not be averaged."""
     stats, settings = state["reporter"]["stats"], state["settings"]
+    if not stats:
+        return
     needed = kept_epochs(stats, settings["best_model_criterion"], max(settings["keep_nbest_models"]))
-    for epoch in sorted(needed - {max(stats)}):  # the checkpoint itself has the last one's weights
+    if not state["unfinished_epoch"]:  # the checkpoint itself has the last one's weights
+        needed.remove(max(stats))
+    for epoch in sorted(needed):
         if not zipfile.is_zipfile(path := experiment.epoch_file(epoch)):
             raise UserError(
                 f"{path.absolute()} is missing or damaged, and the average of the best epochs needs it; "
@@ -92,7 +96,7 @@ def copy_progress(source: Experiment, target: Experiment, config: Config) -> Non
     # Each experiment has its own copies of the vocabulary and the statistics, which its settings name.
     old, new = (json.dumps(f"exp/{each.folder.name}/").removesuffix('"') for each in (source, target))
     renamed = {key: json.loads(json.dumps(state.get(key, {})).replace(old, new)) for key in ("settings", "data")}
-    save(state | renamed, target.checkpoint)  # last, since it makes the copy count
+    save(formats.CHECKPOINT.marked(state | renamed), target.checkpoint)  # last, since it makes the copy count
 
 
 def link_and_prune(experiment: Experiment, stats: EpochStats, criteria: Sequence[Criterion], nbest: int) -> None:

@@ -1,9 +1,11 @@
 """ESPnet's batches, shared out over the ranks and loaded fast enough for a GPU."""
 
 import argparse
+import itertools
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import joblib
 import numpy as np
@@ -13,10 +15,12 @@ from espnet2.iterators.sequence_iter_factory import RawSampler, SequenceIterFact
 from espnet2.train.collate_fn import CommonCollateFn
 from espnet2.train.dataset import AbsDataset, ESPnetDataset
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.training.ranks import Place
 
+Item = TypeVar("Item")
 Example = tuple[str, dict[str, np.ndarray]]  # an utterance's id and its arrays by name
 
 MAX_CACHE_BYTES = 2**30
@@ -114,3 +118,12 @@ def adapt_loader(factory: AbsIterFactory, args: argparse.Namespace, place: Place
     elif args.ngpu and factory.num_workers == 1:
         factory.num_workers = workers_for_a_gpu(min(place.world, torch.cuda.device_count()))
     return factory
+
+
+def without_first_batches(batches: Iterable[Item], count: int) -> Iterator[Item]:
+    """Where loading draws random numbers, those batches are loaded and dropped, so that the rest draw the same."""
+    is_deterministic = isinstance(batches, DataLoader) and isinstance(batches.collate_fn, NumpyCollateFn)
+    if is_deterministic and isinstance(ids := getattr(batches, "batch_sampler", None), list):
+        del ids[:count]  # ESPnet makes this list anew for each epoch
+        return iter(batches)
+    return itertools.islice(batches, count, None)

@@ -4,7 +4,7 @@ import argparse
 import itertools
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -46,6 +46,7 @@ class Tally:
 
     meter: Meter = field(default_factory=Meter)
     batches: int = 0
+    total: int | None = None  # the batches of the whole epoch, where that is known
     updates: int = 0
     skipped: int = 0  # updates whose gradient was not finite
 
@@ -141,14 +142,22 @@ class Loop:
     def _summary(self, meter: Meter) -> dict[str, float]:
         return self.objective.summarise(meter.means(lambda totals: summed(totals.to(self.device))))
 
-    def train(self, batches: Iterable[Batch], title: str) -> dict[str, float]:
-        """Shows a bar on a terminal; a log gets plain lines."""
+    def train(
+        self,
+        batches: Iterable[Batch],
+        title: str,
+        tally: Tally | None = None,
+        after_update: Callable[[], None] = lambda: None,
+    ) -> dict[str, float]:
+        """`tally` has what came before these batches. Shows a bar on a terminal; a log gets plain lines."""
         self.model.train()
-        total = len(batches) if isinstance(batches, Sized) else None
+        tally = tally or Tally()
+        total = len(batches) if isinstance(batches, Sized) else tally.total
         interval = self.args.log_interval or max((total or 2000) // 20, 10)
-        tally = Tally()
         with progress_bar(title, total, "batch", plain_lines=False) as bar:
+            bar.update(tally.batches)
             for size in self._updates(batches, tally):
+                after_update()
                 bar.update(size)
                 if tally.updates and tally.batches % interval < size:
                     loss = tally.meter.means()["loss"]

@@ -14,8 +14,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.devices import choose_device, prepare_device
-from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.errors import Stopped, UserError
 from espnet_dropdim.support.processes import run_together
 
 # What ESPnet is told in a rank. To it each is a lone process, since we start the group and share out the batches.
@@ -40,6 +41,14 @@ def summed(values: Tensor) -> Tensor:
     return values
 
 
+def gathered(own: Config) -> list[Config]:
+    """Each rank's, in their order."""
+    everyones = [own] * current_place().world
+    if dist.is_initialized():
+        dist.all_gather_object(everyones, own)
+    return everyones
+
+
 def _given(flag: int | None, variable: str) -> int | None:
     return flag if flag is not None else int(os.environ[variable]) if variable in os.environ else None
 
@@ -48,6 +57,19 @@ def _as_rank(work: Callable[[argparse.Namespace, Place], None], args: argparse.N
     if threads := os.environ.get("OMP_NUM_THREADS"):
         torch.set_num_threads(int(threads))
     work(args, Place(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))))
+
+
+def _run_ranks(
+    work: Callable[[argparse.Namespace, Place], None], args: argparse.Namespace, node: int, nodes: int, here: int
+) -> None:
+    shared = {"WORLD_SIZE": str(nodes * here), "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // here))}
+    with tempfile.TemporaryDirectory() as scratch:
+        if nodes == 1:  # nothing need listen on the network
+            args = argparse.Namespace(**vars(args) | {"dist_init_method": f"file://{scratch}/ranks"})
+            shared |= {name: os.environ.get(name, "lo") for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
+        places = [{"RANK": str(node * here + local), "LOCAL_RANK": str(local)} for local in range(here)]
+        works = [(partial(_as_rank, work, args), shared | place) for place in places]
+        run_together(works, [f"rank {place['RANK']}" for place in places])
 
 
 def start_ranks(work: Callable[[argparse.Namespace, Place], None], args: argparse.Namespace) -> None:
@@ -68,15 +90,11 @@ def start_ranks(work: Callable[[argparse.Namespace, Place], None], args: argpars
         return work(args, Place(node, nodes, args.local_rank or 0))
 
     choose_device(args.ngpu)  # a card that will not do is refused once. This process takes none of them
-    shared = {"WORLD_SIZE": str(nodes * here), "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // here))}
-    with tempfile.TemporaryDirectory() as scratch:
-        if nodes == 1:  # nothing need listen on the network
-            args = argparse.Namespace(**vars(args) | {"dist_init_method": f"file://{scratch}/ranks"})
-            shared |= {name: os.environ.get(name, "lo") for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
-        places = [{"RANK": str(node * here + local), "LOCAL_RANK": str(local)} for local in range(here)]
-        works = [(partial(_as_rank, work, args), shared | place) for place in places]
-        run_together(works, [f"rank {place['RANK']}" for place in places])
-    return None
+    while True:
+        try:
+            return _run_ranks(work, args, node, nodes, here)
+        except Stopped:  # by a signal that this program outlives, as a Slurm job does SIGTERM
+            args = argparse.Namespace(**vars(args) | {"resume": True})
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import time
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,12 @@ from espnet_dropdim.experiment.weights import load_state
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.progress import log
+from espnet_dropdim.support.signals import PostponedStop
 from espnet_dropdim.training import checkpoints, records, resuming
 from espnet_dropdim.training.checkpoints import Criterion
 from espnet_dropdim.training.loop import Loop
 from espnet_dropdim.training.ranks import summed
+from espnet_dropdim.training.unfinished_epoch import EpochInProgress
 
 SECONDS_BETWEEN_PLOTS = 120
 
@@ -41,7 +44,7 @@ def derive_seed(*numbers: int) -> int:
 
 @dataclass(frozen=True)
 class EpochOptions:
-    """ESPnet's flags of the same names."""
+    """The flags of the same names."""
 
     seed: int
     max_epoch: int
@@ -52,6 +55,7 @@ class EpochOptions:
     keep_nbest_models: Sequence[int]
     use_matplotlib: bool
     use_tensorboard: bool
+    checkpoint_minutes: float
 
 
 class Trainer:
@@ -67,6 +71,8 @@ class Trainer:
         self.reporter = Reporter()
         self.horizon = self.options.max_epoch  # of the noise schedules; it stays when a run is extended
         self.writes = self.loop.place.rank == 0
+        self.unfinished_epoch: Config | None = None  # from the checkpoint, until that epoch goes on
+        self.stop, self.saved_at = PostponedStop(), time.monotonic()
 
     # The three methods that ESPnet's tasks call.
 
@@ -91,12 +97,27 @@ class Trainer:
             cls(model, optimizers[0], schedulers[0], trainer_options).fit(train_iter_factory, valid_iter_factory)
 
     def fit(self, train: Any, valid: Any) -> None:
-        options = self.options
         self._resume()
-        summed(torch.zeros(1, device=self.loop.device)).item()  # every rank has read the checkpoint before it changes
+        self._wait_for_all_ranks()  # each has read the checkpoint before it changes
         if self.writes:
             self._begin_writing()
         self._log_the_start()
+        with self.stop:
+            try:
+                self._run_epochs(train, valid)
+            except (UserError, torch.OutOfMemoryError):
+                if self.writes and not self.experiment.epoch_file(1).exists() and self.reporter.get_epoch() == 1:
+                    self.experiment.checkpoint.unlink(missing_ok=True)  # so that it can start again, put right
+                raise
+            self._wait_for_all_ranks()
+        if self.writes:
+            self._finish()
+
+    def _wait_for_all_ranks(self) -> None:
+        summed(torch.zeros(1, device=self.loop.device)).item()
+
+    def _run_epochs(self, train: Any, valid: Any) -> None:
+        options = self.options
         first, started = self.reporter.get_epoch() + 1, time.monotonic()
         plotted = started
         for epoch in range(first, options.max_epoch + 1):
@@ -107,16 +128,15 @@ class Trainer:
             self._run_epoch(epoch, title, train, valid)
             if epoch == 1:
                 self._check_criteria()
+            self.saved_at = time.monotonic()
             if not self.writes:
                 continue
-            self._save()
+            self._save_epoch()
             left = (time.monotonic() - started) / (epoch - first + 1) * (options.max_epoch - epoch)
             log.info("%s: %s; %s left", title, self._summary(), tqdm.format_interval(left))
             if time.monotonic() - plotted > SECONDS_BETWEEN_PLOTS:
                 self._plot()
                 plotted = time.monotonic()
-        if self.writes:
-            self._finish()
 
     def _begin_writing(self) -> None:
         epoch = self.reporter.get_epoch()
@@ -145,11 +165,13 @@ class Trainer:
         checkpoints.write_averages(self.experiment, stats, options.best_model_criterion, options.keep_nbest_models)
 
     def _run_epoch(self, epoch: int, title: str, train: Any, valid: Any) -> None:
+        progress, self.unfinished_epoch = EpochInProgress(self.loop, self.unfinished_epoch), None
         set_all_random_seed(derive_seed(self.options.seed, epoch, self.loop.place.rank))
         set_progress(self.loop.model, epoch / self.horizon)
         self.reporter.set_epoch(epoch)
         with self.reporter.observe("train") as report:
-            report.register(self.loop.train(train.build_iter(epoch), title))
+            report.start_time -= progress.earlier_seconds
+            report.register(progress.train(train.build_iter(epoch), title, partial(self._after_update, progress)))
         with self.reporter.observe("valid") as report:
             report.register(self.loop.validate(valid.build_iter(epoch)))
         logging.info(self.reporter.log_message())
@@ -166,7 +188,7 @@ class Trainer:
                     self.reporter.tensorboard_add_scalar(writer, key1=phase)
 
     def _check_criteria(self) -> None:
-        """Before the first checkpoint, so that the run can start again with the setting put right."""
+        """Before the first epoch is saved, so that the run can start again with the setting put right."""
         wanted = {"best_model_criterion": self.options.best_model_criterion}
         if self.options.patience is not None:
             wanted["early_stopping_criterion"] = [self.options.early_stopping_criterion]
@@ -195,22 +217,44 @@ class Trainer:
         if self.options.use_matplotlib:
             self.reporter.matplotlib_plot(self.experiment.folder / "images")
 
-    def _save(self) -> None:
+    def _after_update(self, progress: EpochInProgress) -> None:
+        """Write the checkpoint where it is due, or where a signal is about to end the run."""
+        due = bool(self.stop.received) or time.monotonic() - self.saved_at > 60 * self.options.checkpoint_minutes
+        if self.loop.place.world > 1:
+            due = bool(summed(torch.tensor(float(due), device=self.loop.device)))
+        if not due:
+            return
+        unfinished_epoch = progress.state()
+        if self.writes:
+            self._save_checkpoint(unfinished_epoch)
+            tell = log.info if self.stop.received else logging.info
+            tell("saved the checkpoint at batch %d of epoch %d", progress.tally.batches, self.reporter.get_epoch())
+        self._wait_for_all_ranks()  # the first to end would end the others
+        self.stop.deliver()
+        self.saved_at = time.monotonic()
+
+    def _save_epoch(self) -> None:
         """The epoch's weights go first, so a checkpoint never names an epoch whose file is missing."""
-        loop, weights = self.loop, self.loop.model.state_dict()
-        checkpoints.save(weights, self.experiment.epoch_file(self.reporter.get_epoch()))
+        checkpoints.save(self.loop.model.state_dict(), self.experiment.epoch_file(self.reporter.get_epoch()))
+        self._save_checkpoint(None)
+        self._tidy()
+
+    def _save_checkpoint(self, unfinished_epoch: Config | None) -> None:
+        loop, reporter = self.loop, versions.reporter_state(self.reporter)
+        if unfinished_epoch:
+            reporter["epoch"] -= 1  # as in ESPnet's checkpoints, it is the last whole one
         state = {
             "settings": self.settings,
             "data": self.inputs,
             "horizon": self.horizon,
-            "model": weights,
-            "reporter": versions.reporter_state(self.reporter),
+            "model": loop.model.state_dict(),
+            "reporter": reporter,
+            "unfinished_epoch": unfinished_epoch,
             "optimizers": [loop.optimizer.state_dict()],
             "schedulers": [loop.scheduler and loop.scheduler.state_dict()],
             "scaler": loop.scaler.state_dict() or None,
         }
         checkpoints.save(formats.CHECKPOINT.marked(state), self.experiment.checkpoint)
-        self._tidy()
 
     def _tidy(self) -> None:
         """What follows from the checkpoint."""
@@ -232,4 +276,9 @@ class Trainer:
             loop.scheduler.load_state_dict(state["schedulers"][0])
         if state["scaler"]:
             loop.scaler.load_state_dict(state["scaler"])
-        log.info("resuming after epoch %d", self.reporter.get_epoch())
+        self.unfinished_epoch, epoch = state["unfinished_epoch"], self.reporter.get_epoch()
+        if self.unfinished_epoch:
+            batches = self.unfinished_epoch["ranks"][0]["tally"]["batches"]
+            log.info("resuming in epoch %d, after batch %d", epoch + 1, batches)
+        else:
+            log.info("resuming after epoch %d", epoch)
