@@ -1,8 +1,9 @@
 """Kills training with SIGKILL, often in the middle of a write, and compares the result with an undisturbed run's.
 
-    .venv/bin/python benchmarks/kills.py [--kills 30]
+    .venv/bin/python benchmarks/kills.py [--kills 10] [CASE…]
 
-It does so for the MT drop-in and for the demo's MT recipe, each with dropout and a scheduled DropDim.
+The cases are the four drop-ins, the ASR drop-in on two ranks, and the demo's MT recipe. Each has dropout or a noise,
+and writes a checkpoint several times an epoch.
 """
 
 import argparse
@@ -16,38 +17,46 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from killing import finish, survive
-from tiny_task import NOISE, tiny_task, weights
+from tiny_task import NOISE, noisy_flags, tiny_task, weights
+
+CASES = ("asr", "mt", "st", "lm", "ranks", "recipe")
+OFTEN = ["--checkpoint_minutes", "0.0001"]
 
 
-def report(name: str, counts: tuple[int, int], exp: str, calm: str, epochs: int) -> None:
-    for file in (f"{epochs}epoch.pth", "valid.acc.ave.pth"):
-        torch.testing.assert_close(weights(f"{exp}/{file}"), weights(f"{calm}/{file}"), rtol=0, atol=0)
-    print(f"{name}: {counts[0]} kills, of which {counts[1]} left half a weight file; the weights are the same")
+def commands(case: str, epochs: int) -> tuple[list[str], Path, list[str], Path]:
+    """The words and the folder of the undisturbed run, and those of the one that is killed."""
+    if case == "recipe":
+        words = ["run", "demo/mt1", "--ngpu", "0", "--mt_tag", "t", "--train_share", "0.1", "--stop_stage", "11"]
+        words += ["--mt_args", f"{NOISE[0]} '{NOISE[1]}' --max_epoch {epochs} --use_matplotlib false"]
+        killed = [*words, "--mt_args", " ".join(OFTEN), "--workdir", "killed"]
+        return [*words, "--workdir", "calm"], Path("calm/exp/mt_t"), killed, Path("killed/exp/mt_t")
+    flags, task, extra = tiny_task(Path()), case, ["--max_epoch", str(epochs)]
+    if case == "ranks":
+        task, extra = "asr", [*extra, "--dist_world_size", "2"]
+    calm, killed = (noisy_flags(flags, task, out, *extra) for out in ("calm", "killed"))
+    return [task, *calm], Path("calm"), [task, *killed, *OFTEN], Path("killed")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--kills", type=int, default=30, help="for each of the two")
-    kills = parser.parse_args().kills
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        flags, epochs = tiny_task(Path()), 4 * kills
-        settings = [
-            *NOISE,
-            "--decoder_conf",
-            "dropout_rate=0.1",
-            "--max_epoch",
-            str(epochs),
-            "--keep_nbest_models",
-            "3",
-        ]
-        finish(["mt", *flags("mt", "calm", *settings)])
-        report("drop-in", survive(["mt", *flags("mt", "exp", *settings)], "exp", kills, 0.7), "exp", "calm", epochs)
-
-        words = ["run", "demo/mt1", "--ngpu", "0", "--mt_tag", "t", "--train_share", "0.1", "--stop_stage", "11"]
-        words += ["--mt_args", f"{NOISE[0]} '{NOISE[1]}' --max_epoch {epochs} --use_matplotlib false", "--workdir"]
-        finish([*words, "a"])
-        report("recipe", survive([*words, "b"], "b/exp/mt_t", kills, 1.2), "b/exp/mt_t", "a/exp/mt_t", epochs)
+    parser.add_argument("cases", nargs="*", default=CASES, metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--kills", type=int, default=10, help="at most, for each case")
+    args = parser.parse_args()
+    for case in args.cases:
+        with tempfile.TemporaryDirectory() as scratch:
+            os.chdir(scratch)
+            epochs = args.kills
+            calm_words, calm, words, exp = commands(case, epochs)
+            finish(calm_words)
+            kills, torn, inside = survive(words, exp, args.kills)
+            for file in (f"{epochs}epoch.pth", next(calm.glob("*.ave.pth")).name):
+                torch.testing.assert_close(weights(exp / file), weights(calm / file), rtol=0, atol=0)
+            os.chdir(Path(scratch).parent)
+        print(
+            f"{case}: {kills} kills, of which {inside} left a checkpoint inside an epoch and {torn} half a weight "
+            "file; the weights are the same",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

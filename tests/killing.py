@@ -81,19 +81,26 @@ def _writing(folder, since):
         return False
 
 
-def survive(words, folder, kills, longest, seed=0):
-    """Every second kill waits for a weight file to be written. Returns the kills, and those that left half of one."""
-    rng, made, torn = random.Random(seed), 0, 0
+def survive(words, folder, kills, longest=0.1, seed=0):
+    """Each kill comes up to `longest` seconds after a checkpoint, and every second one waits for a file to be written.
+
+    Returns the kills, those that left half a weight file, and those that left a checkpoint inside an epoch.
+    """
+    rng, checkpoint = random.Random(seed), Path(folder, "checkpoint.pth")
+    made = torn = inside = 0
     while made < kills:
         since, process = time.time_ns(), start(words)
+        while process.is_alive() and not (checkpoint.exists() and checkpoint.stat().st_mtime_ns > since):
+            process.join(0.02)
         process.join(rng.uniform(0, longest))
         while made % 2 and process.is_alive() and not _writing(Path(folder), since):
             pass
         if not process.is_alive():
             assert process.exitcode == 0
-            return made, torn
+            return made, torn, inside
         os.kill(process.pid, signal.SIGKILL)
         process.join()
         made, torn = made + 1, torn + _writing(Path(folder), since)
+        inside += bool(torch.load(checkpoint, weights_only=True)["unfinished_epoch"])
     finish(words)
-    return made, torn
+    return made, torn, inside

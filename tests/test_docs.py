@@ -50,6 +50,7 @@ def test_each_command(words, cli, demo_folder):
     if words[0] == "run":
         assert plan(args.recipe, RunOptions().with_options(given_options(args))).config
     elif words[0] == "study":
+        words = [word for word in words if word != "--estimate"]  # it would time the paper's models
         assert cli(*words, *([] if args.dry_run or args.status or args.report else ["--dry_run"]))
     elif words[0] == "doctor":
         assert "does not exist" in cli(*words, fails=True)

@@ -31,7 +31,7 @@ def test_a_killed_run_ends_on_the_same_weights(flags):
     for name in ("checkpoint.pth", "epoch.pth"):
         die_while_writing(name, words)
         assert list(Path("exp").glob(f".*{name}.partial"))
-    kills, _ = survive(words, "exp", 6, 0.5)
+    kills, *_ = survive([*words, "--checkpoint_minutes", "0.0001"], "exp", 6)
     assert kills >= 2
     for name in ("40epoch.pth", "valid.acc.ave.pth"):
         torch.testing.assert_close(weights(f"exp/{name}"), weights(f"calm/{name}"), rtol=0, atol=0)
@@ -86,7 +86,7 @@ def test_an_experiment_records_how_it_was_made(flags):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda state: state.update(format=2), "format 2, from a later release"),
+        (lambda state: state.update(format=3), "format 3, from a later release"),
         (lambda state: state["model"].popitem(), "do not fit"),
         (lambda state: state.update(code=Path("x")), "more than tensors"),
     ],

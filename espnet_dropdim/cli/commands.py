@@ -94,10 +94,10 @@ def _score(args: argparse.Namespace) -> None:
 
 
 def _doctor(args: argparse.Namespace) -> None:
-    from espnet_dropdim.cli.doctor import check_corpus, check_gpus, check_slurm, versions
+    from espnet_dropdim.cli.doctor import check_corpus, check_gpus, check_slurm, check_torchaudio, versions
 
     print(versions())
-    fit = [check_gpus(), check_slurm(args.slurm_config)]
+    fit = [check_torchaudio(), check_gpus(), check_slurm(args.slurm_config)]
     if not all([*fit, not args.corpus or check_corpus(args.corpus, args.src_lang, args.tgt_lang)]):
         raise SystemExit(1)
 

@@ -1,6 +1,7 @@
 """`espnet-dropdim doctor`: checks versions, GPU kernels, Slurm and a corpus, and changes nothing."""
 
 import importlib.metadata
+import importlib.util
 import platform
 import shutil
 import tempfile
@@ -21,6 +22,22 @@ PACKAGES = ("espnet_dropdim", "espnet", "torch", "typeguard", "numpy", "sacreble
 def versions() -> str:
     packages = (f"{name} {importlib.metadata.version(name)}" for name in PACKAGES)
     return ", ".join([f"Python {platform.python_version()}", *packages])
+
+
+def check_torchaudio() -> bool:
+    """ESPnet imports it, and it loads only beside a torch of the same CUDA version."""
+    import torch
+
+    try:
+        if importlib.util.find_spec("torchaudio"):
+            importlib.import_module("torchaudio")
+    except (ImportError, OSError, RuntimeError) as error:
+        build = f"cu{torch.version.cuda.replace('.', '')}" if torch.version.cuda else "cpu"
+        wanted = f"torchaudio=={importlib.metadata.version('torchaudio').partition('+')[0]}+{build}"
+        print(f"torchaudio does not load beside torch {torch.__version__}: {error}")
+        print(f"  Install {wanted} from where that torch came from")
+        return False
+    return True
 
 
 def check_gpus() -> bool:

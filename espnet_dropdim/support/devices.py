@@ -12,7 +12,7 @@ import torch
 from espnet_dropdim.support.errors import OutOfGpuMemory, UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-V100_ADVICE = "a V100 needs a cu126 build, which `DROPDIM_GPU=v100 ./run.sh doctor` installs"
+V100_ADVICE = "a V100 needs the cu126 builds of torch and torchaudio, which `DROPDIM_GPU=v100 ./run.sh doctor` installs"
 
 
 def has_kernels(capability: tuple[int, int], builds: str) -> bool:
