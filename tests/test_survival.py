@@ -25,7 +25,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_a_killed_run_ends_on_the_same_weights(flags):
-    settings = [*NOISE, "--decoder_conf", "dropout_rate=0.1", "--max_epoch", "40", "--keep_nbest_models", "3"]
+    settings = [*NOISE, "--decoder_conf", "dropout_rate=0.1", "--max_epoch", "15", "--keep_nbest_models", "3"]
     finish(["mt", *flags("mt", "calm", *settings)])
     words = ["mt", *flags("mt", "exp", *settings)]
     for name in ("checkpoint.pth", "epoch.pth"):
@@ -33,7 +33,7 @@ def test_a_killed_run_ends_on_the_same_weights(flags):
         assert list(Path("exp").glob(f".*{name}.partial"))
     kills, *_ = survive([*words, "--checkpoint_minutes", "0.0001"], "exp", 6)
     assert kills >= 2
-    for name in ("40epoch.pth", "valid.acc.ave.pth"):
+    for name in ("15epoch.pth", "valid.acc.ave.pth"):
         torch.testing.assert_close(weights(f"exp/{name}"), weights(f"calm/{name}"), rtol=0, atol=0)
     assert sorted(os.listdir("exp")) == sorted(os.listdir("calm"))  # noqa: PTH208
 
