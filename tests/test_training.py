@@ -97,9 +97,9 @@ def test_seeds_share_neither_masks_nor_batch_orders(flags, monkeypatch):
     assert len({derive_seed(seed, epoch) for seed in range(30) for epoch in range(100)}) == 3000
     orders, real_train = [], loop.Loop.train
 
-    def spy(self, batches, title):
+    def spy(self, batches, *rest):
         orders.append((tuple(ids[0] for ids, _ in batches), torch.initial_seed()))
-        return real_train(self, batches, title)
+        return real_train(self, batches, *rest)
 
     monkeypatch.setattr(loop.Loop, "train", spy)
     for seed in ("1", "2"):
