@@ -16,7 +16,7 @@ from espnet_dropdim.recipe.plan import plan
 from espnet_dropdim.support.config import SHARE, merge, read_yaml
 from espnet_dropdim.training.command import check_config
 
-PAGES = [SHARE / "README.md", *sorted(SHARE.glob("docs/*.md"))]
+PAGES = [SHARE / "README.md", *sorted(SHARE.glob("docs/**/*.md"))]
 
 
 def blocks(language):
@@ -38,9 +38,24 @@ def demo_folder(trained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for task in ("mt", "st"):
         shutil.copytree(trained / f"exp/{task}_t", f"work/demo/exp/{task}_base_seed1")
+    models = [
+        "multi30k/exp/mt_parent",
+        "my_text/exp/mt_tuned",
+        *(f"mboshi/exp/{t}_ls_seed1" for t in ("asr", "mt", "st")),
+    ]
+    for model in (tmp_path / "work" / name for name in models):
+        model.parent.mkdir(parents=True, exist_ok=True)
+        model.symlink_to(trained / f"exp/{model.name.partition('_')[0]}_t")
+    for page in PAGES:
+        for name, block in re.findall(r"(?s)Save this as\s`(.*?)`.*?```\w+\n(.*?)```", page.read_text()):
+            write(tmp_path / name, [block])
     (tmp_path / "results").symlink_to(SHARE / "results")
-    write(tmp_path / "sentences.txt", ["The cat sees two hats."])
-    for name in ("talk.flac", "question.wav"):
+    outputs = [f"{system}{seed}.de" for system in ("base", "ours") for seed in (1, 2, 3)]
+    for name in ("sentences.txt", "blind.en", "test.en", "test.de", *outputs):
+        write(tmp_path / name, ["The cat sees two hats.", "The dog has one book."])
+    for name in ("parent/hyp.txt", "parent/evaluation.json", "tuned/hyp.txt", "tuned/evaluation.json"):
+        write(tmp_path / "out" / name, ["The cat.", "A dog."])
+    for name in ("talk.flac", "question.wav", "clips/a.wav", "work/mboshi/data/dev/a.wav"):
         write_audio(tmp_path / name)
 
 
@@ -59,9 +74,9 @@ def test_each_command(words, cli, demo_folder):
 
 
 @pytest.mark.parametrize("block", blocks("yaml"), ids=lambda block: block.split("\n")[0])
-def test_each_yaml_example(block, cli, tmp_path):
+def test_each_yaml_example(block, cli, demo_folder, tmp_path):
     settings = yaml.safe_load(block)
-    if "recipes" in settings:
+    if "methods" in settings:
         assert cli("study", write(tmp_path / "study.yaml", [block]), "--dry_run")
     else:
         task, base = ("lm", {}) if "lm" in settings else ("asr", {"input_size": 80, "decoder": "transformer"})
@@ -71,7 +86,7 @@ def test_each_yaml_example(block, cli, tmp_path):
 @pytest.mark.parametrize("block", blocks("python"), ids=lambda block: block.split("\n")[0])
 def test_each_python_example(block, demo_folder, capsys):
     exec(block, names := {})
-    assert capsys.readouterr().out or names["h"].shape == (8, 100, 256)
+    assert capsys.readouterr().out or "Jitter" in names or names["h"].shape == (8, 100, 256)
 
 
 def test_the_tables_of_results_are_those_of_the_records(tmp_path):

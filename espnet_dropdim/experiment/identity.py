@@ -25,6 +25,11 @@ HARMLESS = {
 }
 # These say only when a training stops, so a run can go on under other values.
 STOPPING = ("max_epoch", "patience")
+# The settings in config.yaml that came from the recipe's stages, and not from its config.
+FROM_THE_STAGES = re.compile(
+    r"(src_)?(token_type|token_list|bpemodel)|(train|valid)_(shape_file|data_path_and_name_and_type)"
+    r"|input_size|init_encoder|normalize_conf\.stats_file"
+)
 DEFAULT = "its default"  # stands for the value of a setting that an identity leaves out
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")

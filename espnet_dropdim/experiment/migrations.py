@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from espnet_dropdim.experiment.data_settings import DataSettings
-from espnet_dropdim.experiment.identity import Identity, deciding_settings, training_defaults
+from espnet_dropdim.experiment.identity import FROM_THE_STAGES, Identity, deciding_settings, training_defaults
 from espnet_dropdim.support.config import SHARE, Config, flatten, read_written_config, read_yaml
 from espnet_dropdim.support.files import digest, file_state, read_json, read_table
 from espnet_dropdim.tasks import TASKS, task_of_recipe
@@ -15,11 +15,6 @@ _FORMAT_1_DATA = {
     *("src_lang", "tgt_lang", "feats_type", "speed_perturb_factors", "nbpe"),
     *("min_frames", "max_frames", "max_chars", "train_share"),
 }
-# The settings in config.yaml that came from the recipe's stages, and not from its config.
-FROM_THE_STAGES = re.compile(
-    r"(src_)?(token_type|token_list|bpemodel)|(train|valid)_(shape_file|data_path_and_name_and_type)"
-    r"|input_size|init_encoder|normalize_conf\.stats_file"
-)
 # How every model's text was written before there was a choice.
 FORMAT_1_TEXT: Config = {"src_case": "lc.rm", "tgt_case": "lc", "text_rules": 1}
 _ARK_HEADER_BYTES, _FRAME_BYTES = 15, 4 * 80

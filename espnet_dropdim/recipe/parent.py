@@ -8,13 +8,13 @@ from pathlib import Path
 from espnet_dropdim.data.corpora import CORPORA
 from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.experiment.identity import (
+    FROM_THE_STAGES,
     HARMLESS,
     deciding_settings,
     differences,
     plain_settings,
     training_defaults,
 )
-from espnet_dropdim.experiment.migrations import FROM_THE_STAGES
 from espnet_dropdim.experiment.trained import TrainedModel, needed_files
 from espnet_dropdim.recipe.options import RunOptions
 from espnet_dropdim.recipe.recipes import Recipe
@@ -35,10 +35,15 @@ _NOT_INHERITED = re.compile(
 )
 
 
+def content_of(model: TrainedModel) -> str:
+    """A fingerprint of its weights, vocabulary and statistics."""
+    return digest_files([model.weights, *(Path(section[key]) for section, key in needed_files(model.config))])
+
+
 @dataclass(frozen=True)
 class Parent:
     model: TrainedModel
-    content: str  # a fingerprint of its weights, vocabulary and statistics
+    content: str
 
     @classmethod
     def read(cls, path: Path, recipe: Recipe) -> "Parent":
@@ -57,8 +62,7 @@ class Parent:
                 f"--init_from: no recipe of ours trained {path}, so its features and text rules are unknown. "
                 "Fine-tune it in its own recipe, with ESPnet's --init_param"
             )
-        files = [model.weights, *(Path(section[key]) for section, key in needed_files(model.config))]
-        return cls(model, digest_files(files))
+        return cls(model, content_of(model))
 
     @property
     def name(self) -> str:

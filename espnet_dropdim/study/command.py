@@ -107,7 +107,7 @@ def list_trainings(options: StudyOptions, as_json: bool) -> None:
     columns = {run.experiment: cell.column for cell in study.cells for run in cell.runs}
     rows = []
     for job in (job for job in study.jobs if job.trains):
-        run = job.run
+        run, purpose = job.run, "its encoder" if job.only_encoder else "a cascade"
         parts = [Method.parse(part) for part in run.method.split("+")]
         main_part = next((part for part in parts if part.has_noise), parts[-1])
         rows.append(
@@ -119,7 +119,7 @@ def list_trainings(options: StudyOptions, as_json: bool) -> None:
                 "site": main_part.site or "all",
                 "recipe": run.recipe,
                 "column": columns.get(run.experiment, run.recipe),
-                "label": "; ".join(names.get(run.experiment, [f"{run.method}, for its encoder"])),
+                "label": "; ".join(names.get(run.experiment, [f"{run.method}, for {purpose}"])),
                 "swept": swept.get(run.experiment, {}),
                 "exp": str(run.experiment.folder),
                 "scored": not job.only_encoder,

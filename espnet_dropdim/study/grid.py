@@ -12,7 +12,7 @@ from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.recipe.length_bonus import is_auto, with_auto_bonus
 from espnet_dropdim.recipe.methods import Method
 from espnet_dropdim.recipe.options import OPTIONS, RunOptions, applies_to
-from espnet_dropdim.recipe.plan import plan
+from espnet_dropdim.recipe.plan import cascade, plan
 from espnet_dropdim.recipe.recipes import plain_name, read_recipe, recipe_names
 from espnet_dropdim.recipe.run import Decoding, Measurement, Run
 from espnet_dropdim.scoring.outputs import metric_names
@@ -22,10 +22,11 @@ from espnet_dropdim.study.spec import Spec, StudyOptions
 from espnet_dropdim.support.config import Config, nested
 from espnet_dropdim.support.errors import UserError, check_names
 from espnet_dropdim.support.files import digest
-from espnet_dropdim.tasks import StageNumber, Task, task_of_recipe
+from espnet_dropdim.tasks import MT, ST, TASKS, StageNumber, Task, task_of_recipe
 
 MOST_RUNS = 10_000
 METHOD_KEYS = ("value", "site")
+CASCADE = "cascade"  # a row of an ST recipe that is the corpus's ASR model, and then its MT model
 _MISPLACED = dict.fromkeys(["rate", "max_span", "p", "alpha"], "a method's rate or span is called `value`") | {
     key: f"give it as `inference_args: --{key} …`" for key in ("beam_size", "penalty", "maxlenratio", "ctc_weight")
 }
@@ -49,7 +50,7 @@ def _with_settings(options: RunOptions, settings: Config, task: Task) -> RunOpti
     for key, value in settings.items():
         if key in _MISPLACED:
             raise UserError(f"{key} is not a training setting; {_MISPLACED[key]}")
-        if key not in OPTIONS and key not in METHOD_KEYS:
+        if key not in (*OPTIONS, *METHOD_KEYS, CASCADE):
             options = options.with_overlay(task.name, nested(key, value))
     return options
 
@@ -100,6 +101,8 @@ def _corpus_paths(given: Sequence[str], corpora: set[str]) -> dict[str, str]:
 def _check_that_settings_apply(spec: Spec, recipes: Sequence[str]) -> None:
     """A row that differs only in an option of another task would be shown as a training of its own."""
     tasks = {task_of_recipe(recipe) for recipe in recipes}
+    if CASCADE in spec.setting_names:
+        tasks.add(MT)
     for name in spec.setting_names:
         if name in OPTIONS and not any(applies_to(name, task) for task in tasks):
             raise UserError(f"{name} applies to none of this study's recipes, so it would change no run")
@@ -151,15 +154,33 @@ def _row_label(spec: Spec, entry: Row, swept: Config, labeller: Labeller) -> str
     return ", ".join([method, *(label for key, label in labels.items() if key not in METHOD_KEYS)])
 
 
-def _cell(spec: Spec, recipe: str, own: Config, base: RunOptions, condition: Config, entry: Row, swept: Config) -> Cell:
+def _cascade_recipes(recipe: str) -> list[str]:
+    halves = [f"{recipe.partition('/')[0]}/{task}1" for task in ("asr", "mt")]
+    if task_of_recipe(recipe) is not ST or not set(halves) <= set(recipe_names()):
+        raise UserError(f"a cascade is a row of an ST recipe whose corpus has ASR and MT recipes too, unlike {recipe}")
+    return halves
+
+
+def _cell(
+    spec: Spec, recipe: str, own: Config, base: Mapping[Task, RunOptions], condition: Config, entry: Row, swept: Config
+) -> Cell:
     """`own` are the recipe's settings in the study file, and `base` the options that all its cells share."""
-    task, settings = task_of_recipe(recipe), condition | entry.settings | swept
-    options = _with_settings(_with_settings(base, own, task), settings, task)
-    options = replace(options, method=_method(entry.method, entry.settings | swept, condition))
-    if corpus := (own | settings).get("corpus"):  # it gets a work folder of its own
-        options = replace(options, workdir=Path(f"{options.workdir}_{digest(show(corpus))[:6]}"))
-    runs = [plan(recipe, replace(options, seed=seed)) for seed in range(1, spec.seeds + 1)]
-    runs = [replace(run, measurements=_measurements(spec, task)) for run in runs]
+    settings = condition | entry.settings | swept
+
+    def runs_of(name: str) -> list[Run]:
+        task = task_of_recipe(name)
+        options = _with_settings(_with_settings(base[task], own, task), settings, task)
+        options = replace(options, method=_method(entry.method, entry.settings | swept, condition))
+        if corpus := (own | settings).get("corpus"):  # it gets a work folder of its own
+            options = replace(options, workdir=Path(f"{options.workdir}_{digest(show(corpus))[:6]}"))
+        return [plan(name, replace(options, seed=seed)) for seed in range(1, spec.seeds + 1)]
+
+    if (own | settings).get(CASCADE):
+        asr, mt = _cascade_recipes(recipe)
+        runs = list(map(cascade, runs_of(asr), runs_of(mt)))
+    else:
+        runs = runs_of(recipe)
+    runs = [replace(run, measurements=_measurements(spec, run.task)) for run in runs]
 
     labeller, full_name = Labeller(spec.setting_names), _full_name(entry, swept)
     condition_labels = labeller.settings(condition, spec.sweep)
@@ -182,6 +203,12 @@ def _cell(spec: Spec, recipe: str, own: Config, base: RunOptions, condition: Con
     )
 
 
+def _in_own_folder(run: Run, suffix: str) -> Run:
+    moved = plan(run.recipe, replace(run.options, workdir=Path(f"{run.options.workdir}_{suffix}")))
+    moved = replace(moved, measurements=run.measurements)
+    return cascade(_in_own_folder(run.transcriber, suffix), moved) if run.transcriber else moved
+
+
 def _part_language_pairs(cells: Sequence[Cell]) -> None:
     """A work folder holds one pair of a corpus whose sets are not named by pair, so further pairs get their own."""
     first_pairs: dict[object, str] = {}
@@ -191,13 +218,7 @@ def _part_language_pairs(cells: Sequence[Cell]) -> None:
             continue
         pair = f"{run.data.src_lang}-{run.data.tgt_lang}"
         if first_pairs.setdefault(run.workdir, pair) != pair:
-            cell.runs = [
-                replace(
-                    plan(run.recipe, replace(run.options, workdir=Path(f"{run.options.workdir}_{pair}"))),
-                    measurements=run.measurements,
-                )
-                for run in cell.runs
-            ]
+            cell.runs = [_in_own_folder(run, pair) for run in cell.runs]
 
 
 def _check_one_metric_a_column(cells: Sequence[Cell]) -> None:
@@ -277,9 +298,10 @@ def expand(spec: Spec, given: StudyOptions, first_stage: int) -> list[Cell]:
     cells = []
     for recipe, own in chosen:
         corpus = recipe.partition("/")[0]
-        base = RunOptions(workdir=given.workdir / corpus, stage=first_stage)
+        shared = RunOptions(workdir=given.workdir / corpus, stage=first_stage, code_folders=(spec.folder,))
+        base = dict.fromkeys(TASKS.values(), shared)
         for layer in (spec.options, given.machine, given.settings, {"corpus": paths.get(corpus)}):
-            base = _with_options(base, layer, task_of_recipe(recipe))
+            base = {task: _with_options(options, layer, task) for task, options in base.items()}
         for condition, entry in itertools.product(_combinations(spec.sweep), spec.rows):
             cells += [_cell(spec, recipe, own, base, condition, entry, swept) for swept in _combinations(entry.sweep)]
     _part_language_pairs(cells)

@@ -34,6 +34,8 @@ def _flags(text: str) -> list[str]:
 
 def _parts(key: str, value: object) -> list[str]:
     """What a value says, piece by piece: its flags, its entries, its file's name or itself."""
+    if key == "cascade":
+        return ["cascade" if value else "end to end"]
     if key.endswith("_args") and isinstance(value, str):
         return _flags(value)
     if isinstance(value, dict):

@@ -87,11 +87,16 @@ class RunRecord:
 
     def is_of(self, run: Run) -> bool:
         ours = self.settings, self.sources, plain_settings(self.inference)
-        return ours == (run.identity.settings, run.identity.sources, plain_settings(run.inference))
+        return ours == (run.identity.settings, _sources(run), plain_settings(run.inference))
 
     def analysis(self, name: str, settings: Config) -> Config:
         """Empty where it has not been measured."""
         return self.analyses.get(_analysis_key(name, settings)) or {}
+
+
+def _sources(run: Run) -> Config:
+    """A cascade's result rests on its ASR run too."""
+    return run.identity.sources | ({"transcriber": run.transcriber.fingerprint} if run.transcriber else {})
 
 
 def _analysis_key(name: str, settings: Config) -> str:
@@ -111,7 +116,7 @@ def _corpus_fingerprint(layout: Layout) -> str:
     tables = ["text", f"text.raw.{data.src_lang}"]
     if task.translates:
         tables.append(f"text.raw.{data.tgt_lang}")
-    if task.speech:
+    if task.speech or layout.run.transcriber:
         tables.append("segments")
     paths = [layout.data(name) / table for name in layout.sets[:2] for table in tables]
     return digest_files(path for path in paths if path.exists())
@@ -155,7 +160,7 @@ def measure(run: Run, metrics: Collection[str] = ()) -> RunRecord:
     layout, figures, starts = Layout(run), read_results(run), run.experiment.starts()
     return RunRecord(
         settings=run.identity.settings,
-        sources=run.identity.sources,
+        sources=_sources(run),
         inference=run.inference,
         method=run.method,
         corpus=[_corpus_fingerprint(layout)],

@@ -36,6 +36,7 @@ class StudyOptions:
 @dataclass(frozen=True)
 class Spec:
     name: str
+    folder: Path  # where its file lies
     title: str
     description: str
     recipes: list[tuple[str, Config]]  # each with options of its own
@@ -169,6 +170,7 @@ def read_spec(path: Path) -> Spec:
         analyses = _analyses(study.get("analysis"))
         return Spec(
             name=path.stem,
+            folder=path.parent,
             title=str(study.get("title") or path.stem),
             description=str(study.get("description") or "").strip(),
             recipes=[(entry.pop("recipe"), _options(entry, "recipes")) for entry in _entries(study, "recipes")],

@@ -59,10 +59,20 @@ def read_folder(folder: Path, source: Source) -> list[Utterance] | None:
     return None
 
 
+def _refuse_a_whole_corpus(folder: Path, source: Source) -> None:
+    """Its recordings would be taken for clips, without their segments. MuST-C's sets lie in en-de/data/."""
+    if any(is_manifest(path, source) for path in source.listing(folder)):
+        return
+    below = [path for pattern in ("*/", "*/*/", "*/*/*/") for path in sorted(folder.glob(pattern))]
+    if sets := [str(path) for path in below if lists_a_set(path, source)]:
+        raise UserError(f"{folder} is not one set, but holds some; give one of: {', '.join(sets[:10])}")
+
+
 def _read_any(path: Path, source: Source) -> list[Utterance] | None:
     if lists_a_set(path, source):
         return read_listed_set(path, source)
     if path.is_dir():
+        _refuse_a_whole_corpus(path, source)
         return read_folder(path, source)
     if path.suffix.lower() in YAML_SUFFIXES:
         return read_iwslt(path, source)

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 from espnet_dropdim.data.text import TextForm, moses_settings
 from espnet_dropdim.inference.export import write_export
 from espnet_dropdim.recipe.layout import Layout
-from espnet_dropdim.recipe.parent import Parent
+from espnet_dropdim.recipe.parent import Parent, content_of
 from espnet_dropdim.recipe.steps import Step
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.files import copy_file, digest_files, read_table, write_lines
@@ -59,6 +58,11 @@ def _coverage(path: Path, lang: str, bpe_model: Path) -> str:
 def parents_vocabulary(layout: Layout, parent: Parent) -> Iterator[Step]:
     sides = _sides(layout)
 
+    def copy_parent(folder: Path) -> None:
+        write_export(parent.model.weights, None, folder)
+        if content_of(parent.model) != parent.content:
+            raise UserError(f"{parent.model.weights} has changed since this run was started; start it again")
+
     def build(folder: Path) -> None:
         copy_file(layout.parent_copy / "bpe.model", folder / "bpe.model")
         write_lines(folder / "tokens.txt", parent.model.config["token_list"])
@@ -69,5 +73,5 @@ def parents_vocabulary(layout: Layout, parent: Parent) -> Iterator[Step]:
         for note in notes:
             log.info("  %s", note)
 
-    yield Step(layout.parent_copy, parent.content, partial(write_export, parent.model.weights, None))
+    yield Step(layout.parent_copy, parent.content, copy_parent)
     yield Step(layout.tokens, (parent.content, digest_files(path for path, _ in sides)), build)
