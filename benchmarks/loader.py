@@ -14,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from espnet2.tasks.st import STTask
 from espnet2.train.distributed_utils import DistributedOption
 from tabulate import tabulate
@@ -28,8 +29,13 @@ from espnet_dropdim.training.ranks import Place
 BATCH_SIZE, STEPS = 64, 200
 
 
-def milliseconds_a_batch(config: Config, ours: bool, ranks: int, rank: int) -> float:
-    """Over one epoch, with the start of the workers."""
+def clocks() -> np.ndarray:
+    """The time, and the processor time of this process and its finished workers, in milliseconds."""
+    return 1000 * np.array([time.perf_counter(), sum(os.times()[:4])])
+
+
+def milliseconds_a_batch(config: Config, ours: bool, ranks: int, rank: int) -> np.ndarray:
+    """On both clocks, over one epoch with the start of the workers."""
     args = parse_args(STTask.get_parser(), ["--output_dir", tempfile.gettempdir()], config)
     factory = STTask.build_iter_factory(args, DistributedOption(), "train")
     stock_collate_fn = factory.collate_fn
@@ -39,14 +45,17 @@ def milliseconds_a_batch(config: Config, ours: bool, ranks: int, rank: int) -> f
     else:
         factory.collate_fn = stock_collate_fn
     with suppress_type_checks():
-        started = time.perf_counter()
+        started = clocks()
         batches = sum(1 for _ in factory.build_iter(1))
-    return 1000 * (time.perf_counter() - started) / batches
+    return (clocks() - started) / batches
 
 
-def slowest_rank(config: Config, ours: bool, ranks: int) -> float:
+def measure(config: Config, ours: bool, ranks: int) -> dict[str, object]:
+    """The slowest rank sets the pace, and all of them take processor time."""
     with ProcessPoolExecutor(ranks, multiprocessing.get_context("fork")) as processes:
-        return max(processes.map(partial(milliseconds_a_batch, config, ours, ranks), range(ranks)))
+        times = np.array(list(processes.map(partial(milliseconds_a_batch, config, ours, ranks), range(ranks))))
+    row = {"ranks": ranks, "loader": "ours" if ours else "ESPnet's"}
+    return row | {"ms a batch": times[:, 0].max(), "processor ms a batch": times[:, 1].sum()}
 
 
 def main() -> None:
@@ -63,8 +72,8 @@ def main() -> None:
         scratch = (args.scratch or Path(temporary)).absolute()
         work = speech(scratch / "st", args.segments, multi30k(scratch / "mt", args.multi30k))
         config = work.config(BATCH_SIZE, STEPS, None) | {"num_iters_per_epoch": STEPS}
-        rows = [[len(cpus), n, slowest_rank(config, False, n), slowest_rank(config, True, n)] for n in args.ranks]
-    print(tabulate(rows, ["CPUs", "ranks", "ESPnet's loader, ms a batch", "ours"], "github", floatfmt=".1f"))
+        rows = [measure(config, ours, ranks) for ranks in args.ranks for ours in (False, True)]
+    print(f"{len(cpus)} CPUs\n\n{tabulate(rows, 'keys', 'github', floatfmt='.1f')}")
 
 
 if __name__ == "__main__":
