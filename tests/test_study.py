@@ -22,7 +22,7 @@ from espnet_dropdim.support.files import read_table
 def test_the_demo_lists_its_trainings_without_doing_anything(cli, tmp_path):
     rows = json.loads(cli("study", "demo", "--workdir", tmp_path, "--seeds", 2, "--dry_run", "--json"))
     methods = ["base", "ls", "dropout", "dropdim_random"]
-    assert [(row["label"], row["seed"]) for row in rows] == [(method, seed) for method in methods for seed in (1, 2)]
+    assert [(row["method"], row["seed"]) for row in rows] == [(method, seed) for method in methods for seed in (1, 2)]
     assert not list(tmp_path.iterdir())
 
 

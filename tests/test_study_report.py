@@ -27,11 +27,11 @@ def contrast(name, difference, p, metric="bleu"):
 @pytest.mark.parametrize(
     ("contrasts", "expected"),
     [
-        ([contrast("a", 3, 0.2), contrast("b", 1, 0.01)], "^“b” is 1.00 BLEU better .*p = 0.010.*is significant$"),
+        ([contrast("a", 3, 0.2), contrast("b", 1, 0.01)], "^“b” is significantly better .* 1.00 BLEU .*p = 0.010"),
         ([contrast("a", 1, 0.01), contrast("b", -2, 0.01)], "^“a” .*; “b” is significantly worse$"),
         (
             [contrast("a", 1, 0.01, "wer"), contrast("b", -1, 0.3, "wer")],
-            "^no row is .* better .*“a” is 1.00 WER worse",
+            "^no row is .* better .*“a” is significantly worse, by 1.00 WER",
         ),
         ([contrast("a", -1, 0.3), contrast("b", 0.4, 0.3)], "^no row differs .*“b”, is 0.40 BLEU better"),
         ([contrast("a", 9, None)], "one seed allows no significance test$"),

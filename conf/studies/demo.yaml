@@ -1,9 +1,13 @@
 title: "The demo: which regulariser helps a model that has too little data?"
 description: >
-  The demo: tiny models learn from 40 synthetic sentences, at the paper's rates and untuned.
+  The demo: tiny models, trained briefly on 41 synthetic sentences, with the paper's rates and no tuning.
   It shows how a study works, not whether DropDim helps on real data.
 recipes: [demo/mt1]
-methods: [base, ls, dropout, dropdim_random]
+methods:
+  - {method: base, label: baseline}
+  - {method: ls, label: label smoothing}
+  - {method: dropout, label: dropout on sums}  # the paper's dropout*: element-wise, at DropDim's place
+  - {method: dropdim_random, label: DropDim(random)}
 seeds: 3
 options:
   train_share: 0.05  # with twice as much, the baseline makes no error

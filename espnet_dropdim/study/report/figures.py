@@ -76,7 +76,7 @@ def method_sweeps(results: Sequence[Result]) -> list[Plot]:
             "maximum span α" if "span" in cell.entry.method else "smoothing" if cell.entry.method == "ls" else "rate p"
         )
         axes.set(
-            title=heading(cell.column, cell.group, cell.entry.label or cell.entry.method),
+            title=heading(cell.column, cell.group, cell.entry.label or cell.entry.method.replace("+", " + ")),
             ylabel=metric_heading(cell.metric),
         )
         axes.set(xticks=range(len(sweep)), xticklabels=[_tick(result.cell, key) for result in sweep])

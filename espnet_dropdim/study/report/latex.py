@@ -1,5 +1,7 @@
 """Tables as LaTeX that any engine compiles with booktabs alone, whatever the labels hold."""
 
+import itertools
+import math
 import re
 import textwrap
 import unicodedata
@@ -49,7 +51,9 @@ _CJK_FONTS = {"HIRAGANA": "min", "KATAKANA": "min", "HANGUL": "mj"}  # CJKutf8's
 
 # In points at \footnotesize, for the narrowest of the common two-column styles.
 COLUMN_WIDTH, PAGE_WIDTH, CHARACTER_WIDTH, COLUMN_GAP = 215, 450, 4.4, 6
-MOST_ROWS = 45  # of one float, which cannot break across pages
+MOST_LINES = 42  # of one float, which cannot break across pages
+
+WrappedRow = Sequence[Sequence[str]]  # the lines of each cell
 
 
 def _character(character: str) -> str:
@@ -94,56 +98,83 @@ def _length(line: str) -> int:
     return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in line)
 
 
-def _wrapped(table: Table, label_width: int) -> list[list[list[str]]]:
-    """The lines of each cell, the header's first. A heading is wrapped to the width of its column's cells."""
+def _column_widths(rows: Sequence[WrappedRow]) -> list[int]:
+    """In characters."""
+    return [max(_length(line) for cell in column for line in cell or [""]) for column in zip(*rows, strict=True)]
+
+
+def _heading(words: str, width: int) -> list[str]:
+    """Wrapped to the width of its column's cells. An arrow stays with its metric."""
+    return textwrap.wrap(re.sub(r" (?=[↑↓])", "\N{NO-BREAK SPACE}", words), max(width, 8), break_long_words=False)
+
+
+def _wrapped(table: Table, label_width: int) -> list[WrappedRow]:
+    """The header, and then the rows."""
     rows = [
         [_lines(cell, label_width) if place < table.labels else [cell] for place, cell in enumerate(row)]
         for row in table.rows
     ]
-    widths = [max(len(line) for cell in column for line in cell or [""]) for column in zip(*rows, strict=True)]
-    header = [
-        textwrap.wrap(heading, width, break_long_words=False)
-        for heading, width in zip(table.header, widths, strict=True)
-    ]
-    return [header, *rows]
+    return [list(map(_heading, table.header, _column_widths(rows))), *rows]
 
 
-def _width(rows: Sequence[Sequence[Sequence[str]]]) -> float:
+def _width(rows: Sequence[WrappedRow]) -> float:
     """An estimate, in points."""
-    widths = [max(_length(line) for cell in column for line in cell or [""]) for column in zip(*rows, strict=True)]
+    widths = _column_widths(rows)
     return CHARACTER_WIDTH * sum(widths) + COLUMN_GAP * (len(widths) - 1)
 
 
-def _floats(table: Table) -> list[str]:
+def _row(table: Table, cells: Sequence[str], wrapped: WrappedRow) -> str:
+    bold = [isinstance(cell, Bold) for cell in cells]
+    return " & ".join(map(_cell, wrapped, table.alignment, bold)) + r" \\"
+
+
+def _without_groups(table: Table) -> tuple[Table, list[str]]:
+    """To save width, a column that only groups the rows becomes a line above each group. Also gives each row's."""
+    groups = [row[0] for row in table.rows]
+    if not table.is_grouped or len(set(groups)) > len(groups) / 2:
+        return table, [""] * len(groups)
+    return Table(table.title, table.header[1:], [row[1:] for row in table.rows], table.labels - 1, table.notes), groups
+
+
+def _tabular(table: Table, header: str, rows: Sequence[tuple[str, str]]) -> list[str]:
+    """Each of `rows` is a group's name and a line of LaTeX."""
+    sides = "".join(side[0] for side in table.alignment)
+    lines = [rf"\begin{{tabular}}{{@{{}}{sides}@{{}}}}", r"\toprule", header]
+    for group, own in itertools.groupby(rows, key=lambda row: row[0]):
+        lines.append(r"\midrule")
+        if group:
+            lines.append(rf"\multicolumn{{{len(sides)}}}{{@{{}}l@{{}}}}{{\textit{{{_text(group)}}}}} \\")
+        lines += [line for _, line in own]
+    return [*lines, r"\bottomrule", r"\end{tabular}"]
+
+
+def _floats(whole: Table) -> list[str]:
     """In one column of the page where it fits, or else across both, with its labels wrapped as far as needed."""
+    table, groups = _without_groups(whole)
     for label_width in (60, 40, 30, 24, 20, 16):
         wrapped = _wrapped(table, label_width)
         if _width(wrapped) <= PAGE_WIDTH:
             break
-    width = _width(wrapped)
+    width = max(_width(wrapped), CHARACTER_WIDTH * max(map(_length, groups)))
     kind = "table" if width <= COLUMN_WIDTH else "table*"
     size = "footnotesize" if width <= PAGE_WIDTH else "scriptsize"
-    header, *rows = (
-        " & ".join(
-            _cell(*each) for each in zip(lines, table.alignment, [isinstance(c, Bold) for c in row], strict=True)
-        )
-        + r" \\"
-        for lines, row in zip(wrapped, [table.header, *table.rows], strict=True)
-    )
-    per_float = max(1, MOST_ROWS // max(len(cell) for row in wrapped[1:] for cell in row))
+
+    header, *lines = (_row(table, *pair) for pair in zip([table.header, *table.rows], wrapped, strict=True))
+    rows = list(zip(groups, lines, strict=True))
+    height = sum(max(map(len, row)) for row in wrapped[1:]) + 1.5 * len(set(groups))
+    per_float = math.ceil(len(rows) / math.ceil(height / MOST_LINES))
     floats = []
     for first in range(0, len(rows), per_float):
         caption = f"{table.title}, continued." if first else " ".join([f"{table.title.rstrip('.')}.", *table.notes])
-        lines = [
+        tabular = "\n".join(_tabular(table, header, rows[first : first + per_float]))
+        parts = [
             rf"\begin{{{kind}}}",
             rf"\caption{{{_text(caption)}}}",
-            rf"\centering\{size}\setlength{{\tabcolsep}}{{{COLUMN_GAP / 2:g}pt}}",
-            rf"\dropdimfit{{\begin{{tabular}}{{@{{}}{''.join(side[0] for side in table.alignment)}@{{}}}}",
-            *(r"\toprule", header, r"\midrule", *rows[first : first + per_float], r"\bottomrule"),
-            r"\end{tabular}}",
+            rf"\smallskip\centering\{size}\setlength{{\tabcolsep}}{{{COLUMN_GAP / 2:g}pt}}",
+            rf"\dropdimfit{{{tabular}}}",
             rf"\end{{{kind}}}",
         ]
-        floats.append("\n".join(lines))
+        floats.append("\n".join(parts))
     return floats
 
 

@@ -2,9 +2,13 @@
 
 import statistics
 import textwrap
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from espnet_dropdim.support.progress import log
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,6 +49,19 @@ class Plot:
     name: str
     caption: str
     figure: "Figure"
+
+    def save(self, folder: Path) -> Path:
+        """As PDF and as PNG, whose path it returns."""
+        png = folder / f"{self.name}.png"
+        with warnings.catch_warnings(record=True) as caught:  # matplotlib warns for each character and file
+            self.figure.savefig(png)
+            self.figure.savefig(png.with_suffix(".pdf"), metadata={"CreationDate": None})
+        for message in dict.fromkeys(str(warning.message) for warning in caught):
+            if "missing from font" in message:
+                log.info("%s has characters that matplotlib finds no font for, such as Noto Sans CJK", png.name)
+                break
+            log.info("%s: %s", png.name, message)
+        return png
 
 
 def panels(

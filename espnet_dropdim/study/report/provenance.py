@@ -37,7 +37,8 @@ def _corpus(results: Sequence[Result], runs: Sequence[RunRecord]) -> str:
         parts.append(f"{_either(f'{100 * run.data.train_share:g}%' for run in planned)} of its training set")
     if sizes := _either(f"{run.training_size:,}" for run in runs if run.training_size):
         parts.append(f"{sizes} training sentences")
-    if hours := _either(f"{run.hours:.3g}" for run in runs if run.hours):
+    hours = _either(f"{run.hours:.3g}" for run in runs if run.hours)
+    if hours and any(run.task.speech for run in planned):
         parts.append(f"{hours} hours of training speech")
     return ", ".join(parts)
 

@@ -30,7 +30,7 @@ EXAMPLES = 20  # for each system
 WRITTEN = ".compare.json"  # a fingerprint of each file that we wrote
 _BESIDE_THE_SIGNATURE = {
     "bleu": "multi-bleu on the lower-cased lines, split at their spaces",
-    "wer": "on lower-cased words",
+    "wer": "on lower-cased words, split at their spaces",
     "cer": "on lower-cased characters and spaces",
 }
 
@@ -66,8 +66,7 @@ class SystemsReport:
         )
         return (
             f"With one file a system, the test{which} is over sentences only. It says whether these outputs differ, "
-            "and leaves out how much training varies from seed to seed, which is often more. "
-            "To compare methods, give each system one file for each seed: NAME=SEED1,SEED2,SEED3."
+            "and leaves out how much training varies from seed to seed, which can be more."
         )
 
     def finding(self) -> str:
@@ -79,7 +78,7 @@ class SystemsReport:
         ]
         opening = f"On {len(self.references[0]):,} sentences"
         if len(self.ignores_training) == len(others):
-            opening += ", and with one training each"
+            opening += ", testing one output of each system"
         return f"{opening}, {finding(contrasts, 'system')}."
 
     def _length_ratio(self, system: System) -> str:
@@ -119,8 +118,10 @@ class SystemsReport:
         return metric_title(self.metric.name), signature
 
     def for_terminal(self) -> str:
-        paragraphs = [markdown.wrapped(self.finding()), markdown.for_terminal(self.table())]
-        return "\n\n".join(paragraphs) + "\n" + ": ".join(self._signature())
+        lines = [markdown.wrapped(self.finding()), "", markdown.for_terminal(self.table())]
+        if self.caveat:
+            lines.append("To compare methods, give each system one file for each seed: NAME=FILE,FILE,FILE.")
+        return "\n".join([*lines, ": ".join(self._signature())])
 
     def _examples(self) -> list[str]:
         baseline, *others = self.systems
@@ -132,7 +133,9 @@ class SystemsReport:
 
     def _files(self) -> dict[str, str]:
         title, sentence, table = f"{len(self.systems)} systems compared", self.finding(), self.table()
-        size = f"{len(self.references[0]):,} sentences, each with {len(self.references)} reference(s)"
+        size = f"{len(self.references[0]):,} sentences"
+        if len(self.references) > 1:
+            size += f", each with {len(self.references)} references"
         setup = Facts("Setup", [("Set", size), self._signature(), ("Command", self.command)])
         sections = [markdown.text(sentence), markdown.section(table), markdown.section(setup)]
         rows = [{key: value for key, value in asdict(each).items() if key != "scores"} for each in self.results]

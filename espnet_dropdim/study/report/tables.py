@@ -41,7 +41,10 @@ def _best_score(results: Sequence[Result]) -> str:
     words, contrast = f"“{best.cell.name}” does best, with {score}", _contrast(best)
     if contrast is None:
         return words
-    return f"{words}, and {contrast}" if contrast.is_tested else f"{words}, and {contrast}, but {contrast.why_untested}"
+    words += f", and {contrast.predicate()}"
+    if not contrast.is_tested:
+        return f"{words}, but {contrast.why_untested}"
+    return words if is_significant(contrast.comparison) else f"{words}, which is not significant"
 
 
 def _column_finding(column: Sequence[Result]) -> str:

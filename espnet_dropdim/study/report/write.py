@@ -58,9 +58,7 @@ def _render(part: Table | Facts | Plot, folder: Path) -> tuple[str, str]:
         return markdown.section(part), page.table(part)
     if isinstance(part, Facts):
         return markdown.section(part), page.facts(part)
-    png = folder / f"{part.name}.png"
-    part.figure.savefig(png)
-    part.figure.savefig(png.with_suffix(".pdf"), metadata={"CreationDate": None})
+    png = part.save(folder)
     image = f"![{part.name}]({png.name})\n\n{markdown.text(part.caption)}"
     return image, page.figure(png.read_bytes(), part.caption, part.figure.get_figwidth())
 
