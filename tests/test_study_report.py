@@ -105,6 +105,7 @@ def test_every_set_and_metric_is_kept_and_the_study_file_says_which_leads(cli, m
     stored = gzip.decompress(next(tmp_path.glob("kept/must_c/*")).read_bytes()).decode().lower()
     assert not words & set(re.findall(r"\w{4,}", stored))
     assert "was scored on dev.en-de" in report("here", "--report", scored_on="tst-XX", fails=True)
+    assert "Write `scored_on: validation`" in report("here", "--report", scored_on="dev", fails=True)
 
     shown = report("here", "--report", scored_on="validation", metric="chrf")
     texts = [path.read_text() for path in tmp_path.glob("here/reports/s/[!.]*") if path.suffix not in (".png", ".pdf")]

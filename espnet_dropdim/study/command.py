@@ -1,7 +1,6 @@
 """`espnet-dropdim study`: listing a study's trainings, running them, watching them, and reporting on them."""
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -157,6 +156,12 @@ def _check_that_the_headline_is_there(cells: Sequence[Cell], found: dict[Path, R
                 f"`scored_on` names {' or '.join(cell.scored_on)}, but {cell.name} in {cell.column} was scored on "
                 f"{sets}. Correct it, and --report writes the report without training again"
             )
+        leads_with_validation = any(r.find_set(cell.scored_on) is r.valid is not r.first_test for r in records)
+        if leads_with_validation and not cell.is_tuning:
+            raise UserError(
+                f"`scored_on` names {records[0].valid.name}, which is the validation set. "
+                "Write `scored_on: validation`, which also hides the test scores"
+            )
         if records and not any(cell.metric in record.valid.scores for record in records):
             metrics = ", ".join(records[0].valid.scores)
             raise UserError(f"`metric` is {cell.metric}, but the records of {cell.name} hold only {metrics}")
@@ -239,15 +244,15 @@ def report(options: StudyOptions) -> None:
     _report(study, from_records=True)
 
 
+def _shown(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
 def _suggest_next_steps(study: Study) -> None:
     first, program = study.cells[0].runs[0], "espnet-dropdim"
     if not shutil.which(program):  # as under run.sh, whose environment is not activated
-        program = os.path.relpath(Path(sys.executable).with_name(program))
-    names = {
-        "{program}": program,
-        "{model}": os.path.relpath(first.experiment.folder),
-        "{workdir}": os.path.relpath(first.workdir),
-    }
+        program = _shown(Path(sys.executable).with_name(program))
+    names = {"{program}": program, "{model}": _shown(first.experiment.folder), "{workdir}": _shown(first.workdir)}
     for purpose, command in study.spec.next_steps.items():
         filled = re.sub("|".join(map(re.escape, names)), lambda match: shlex.quote(names[match[0]]), str(command))
         print(f"To {purpose}:\n  {filled}")
