@@ -4,7 +4,8 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from tabulate import tabulate
 
@@ -43,10 +44,16 @@ def wrapped(words: str) -> str:
     return textwrap.fill(words, shutil.get_terminal_size().columns, break_long_words=False, break_on_hyphens=False)
 
 
-def for_terminal(table: Table) -> str:
-    """Bold needs a terminal, so a file or a pipe gets plain text."""
-
-    def cell(words: str) -> str:
-        return f"\033[1m{words}\033[0m" if isinstance(words, Bold) and sys.stdout.isatty() else words
-
-    return "\n".join([_grid(table, cell, "github"), "", *map(wrapped, table.notes)]).strip()
+def for_terminal(table: Table, optional: Collection[str] = ()) -> str:
+    """A terminal gets bold, and loses the `optional` columns where the table is too wide for it. A pipe gets all."""
+    if not sys.stdout.isatty():
+        return "\n".join([_grid(table, str, "github"), "", *table.notes]).strip()
+    left_out = [heading for heading in table.header if heading in optional]
+    if left_out and _grid(table, str, "github").index("\n") > shutil.get_terminal_size().columns:
+        rows = [
+            [cell if heading not in left_out else "" for heading, cell in zip(table.header, row, strict=True)]
+            for row in table.rows
+        ]
+        table = replace(table, rows=rows, notes=[*table.notes, f"The report also has: {', '.join(left_out)}."])
+    grid = _grid(table, lambda cell: f"\033[1m{cell}\033[0m" if isinstance(cell, Bold) else cell, "github")
+    return "\n".join([grid, "", *map(wrapped, table.notes)]).strip()

@@ -91,7 +91,8 @@ def write_report(spec: Spec, results: Sequence[Result], folder: Path, command: s
         summary = [*opening, markdown.table(leading), markdown.facts(setup)]
         _write_summary(folder.parents[1] / f"{spec.name}.md", "\n\n".join(summary))
 
-    shown = ["\n".join(map(markdown.wrapped, findings)), markdown.for_terminal(leading)]
+    optional = ["length", "bonus"] if spec.is_tuning else ["validation", "length", "bonus"]
+    shown = ["\n".join(map(markdown.wrapped, findings)), markdown.for_terminal(leading, optional)]
     shown.append(markdown.wrapped(spec.description))
     for part in [*choices, *analyses]:
         if isinstance(part, Table):
