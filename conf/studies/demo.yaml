@@ -1,6 +1,6 @@
 title: "The demo: which regulariser helps a model that has too little data?"
 description: >
-  The demo: tiny models, trained briefly on 41 synthetic sentences, with the paper's rates and no tuning.
+  The demo: tiny models and 41 synthetic sentences, with untuned rates and a training that is too short to converge.
   It shows how a study works, not whether DropDim helps on real data.
 recipes: [demo/mt1]
 methods:
