@@ -145,3 +145,12 @@ def test_old_runs_are_decoded_as_new_ones_are_once_a_study_has_both(old, cli):
     cli("study", "s.yaml", "--seeds", 2)
     assert len(list(old.glob("work/must_c/exp/mt_*_seed?*/decode*/dev.en-de/length_bonus.json"))) == 4
     assert before and {path: path.read_bytes() for path in before} == before
+
+
+def test_text_counts_by_content_from_the_first_run_on(old, cli):
+    cli("run", *RUNS["mt"], "--stop_stage", 1)
+    path = Path("en-de/data/train/txt/train.de")
+    before = path.stat()
+    path.write_bytes(path.read_bytes().replace(b"Satz", b"Satt"))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "train text: its content changed" in cli("run", *RUNS["mt"], fails=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from espnet_dropdim.data.corpora.archives import is_archive, unpack
 from espnet_dropdim.data.corpora.check import read_and_check
 from espnet_dropdim.data.corpora.locate import check_language, download, find_archives, find_root
-from espnet_dropdim.data.corpora.records import Source
+from espnet_dropdim.data.corpora.records import AUDIO_SUFFIXES, Source
 from espnet_dropdim.data.datadir import write_data_folder
 from espnet_dropdim.data.text import RULES_VERSION
 from espnet_dropdim.experiment import formats
@@ -16,7 +16,7 @@ from espnet_dropdim.recipe.stages import misread
 from espnet_dropdim.recipe.steps import Step, Steps, is_whole, replacing
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.errors import Problems, UserError
-from espnet_dropdim.support.files import digest, digest_files, file_state, write_lines, write_table
+from espnet_dropdim.support.files import digest, digest_files, file_state, read_table, write_lines, write_table
 from espnet_dropdim.support.progress import log
 from espnet_dropdim.tasks import StageNumber
 
@@ -189,3 +189,15 @@ def data(layout: Layout) -> Iterator[Step]:
         return current is not None and _is_current(layout, current, skipped)
 
     yield Step(layout.record_folder, _key(layout, path), partial(_build, layout, path), still_valid)
+
+
+def watch_text_by_content(layout: Layout) -> None:
+    """An earlier release's record has the size and time of text files too. Call it once those are found unchanged."""
+    record, workdir = layout.record, layout.run.workdir
+    if any(str(state).startswith("content") for state in record["watched"].values()):
+        return
+    tables = [layout.data(name) / "wav.scp" for name in layout.sets]
+    audio = {Path(path) for table in tables if table.exists() for path in read_table(table).values()}
+    files = [Path(name) for name in record["watched"] if (workdir / name).is_file()]
+    text = [path for path in files if path not in audio and path.suffix.lower() not in AUDIO_SUFFIXES]
+    formats.CORPUS.write(layout.record_folder / "corpus.json", record | {"watched": record["watched"] | _states(text)})

@@ -74,6 +74,12 @@ class FolderStage(Stage):
         return all(step.is_current(skipped) for step in self.steps(layout))
 
 
+class DataStage(FolderStage):
+    def run(self, layout: Layout, steps: Steps, wait: bool) -> None:
+        super().run(layout, steps, wait)
+        corpus.watch_text_by_content(layout)
+
+
 class TrainStage(Stage):
     def run(self, layout: Layout, steps: Steps, wait: bool) -> None:
         train.train(layout, self.title, wait)
@@ -101,7 +107,7 @@ class AnalysisStage(FolderStage):
 
 
 STAGES: dict[str, Stage] = {
-    "data": FolderStage(StageNumber.DATA, corpus.data),
+    "data": DataStage(StageNumber.DATA, corpus.data),
     "perturb": FolderStage(StageNumber.PERTURB, prepare.perturb),
     "features": FolderStage(StageNumber.FEATURES, features.features),
     "filter": FolderStage(StageNumber.FILTER, prepare.length_filter),
