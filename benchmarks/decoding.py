@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import importlib.util
 import io
+import multiprocessing
 import shutil
 import subprocess
 import sys
@@ -33,7 +34,7 @@ from espnet_dropdim.support.precision import choose_precision
 from espnet_dropdim.tasks import OUR_KEYS
 
 WEIGHTS = "valid.acc.ave.pth"
-REPEATS = 3  # of the decoders beside stock, whose runs are short. They take turns, and the median counts
+REPEATS = 3
 JOINT_CTC = ("--ctc_weight", "0.3")
 
 
@@ -92,7 +93,8 @@ def timed_ctranslate2(model: Path, inputs: Path, precision: str, ngpu: int, rati
     import ct2
 
     bpe = Path(read_yaml(model / "config.yaml")["bpemodel"])
-    return Timing(*ct2.translate(model, bpe, inputs, precision, ngpu > 0, ratio, choose_clock(ngpu)))
+    with multiprocessing.get_context("spawn").Pool(1) as fresh:  # like the others, with nothing compiled or cached yet
+        return Timing(*fresh.apply(ct2.translate, (model, bpe, inputs, precision, ngpu > 0, ratio, choose_clock(ngpu))))
 
 
 def median(timings: list[Timing]) -> Timing:
@@ -142,7 +144,8 @@ def decoding_flags(name: str, work: Workload, model: Path, ratio: float | None) 
     return list(map(str, flags))
 
 
-def time_case(name: str, work: Workload, ngpu: int, trained: Path | None) -> dict[str, Timing]:
+def time_case(name: str, work: Workload, ngpu: int, trained: Path | None, repeats: int) -> dict[str, Timing]:
+    """Stock runs once. The others' runs are short, so they take turns `repeats` times, and the median counts."""
     folder, command = work.folder / "decoding", f"bin.{work.task}_inference"
     if trained:
         model, ratio = in_stock_classes(trained, folder / "trained"), None
@@ -164,13 +167,13 @@ def time_case(name: str, work: Workload, ngpu: int, trained: Path | None) -> dic
         inputs = work.test_inputs(CASES[name].inputs)
         for precision in ("float32", "int8"):
             decoders[f"CTranslate2 {precision}"] = partial(timed_ctranslate2, model, inputs, precision, ngpu, ratio)
-    rounds = [{decoder: run() for decoder, run in decoders.items()} for _ in range(REPEATS)]
+    rounds = [{decoder: run() for decoder, run in decoders.items()} for _ in range(repeats)]
     return {"stock": stock} | {decoder: median([timings[decoder] for timings in rounds]) for decoder in decoders}
 
 
-def case_rows(name: str, work: Workload, ngpu: int, mt_model: Path | None) -> Iterator[dict]:
+def case_rows(name: str, work: Workload, ngpu: int, mt_model: Path | None, repeats: int = REPEATS) -> Iterator[dict]:
     trained = mt_model if work.task == "mt" else None
-    timings = time_case(name, work, ngpu, trained)
+    timings = time_case(name, work, ngpu, trained, repeats)
     stock, references = timings["stock"], read_table(work.test[1])
     for decoder, timing in timings.items():
         row = {"case": name, "inputs": len(timing.texts), "decoder": decoder}
@@ -193,6 +196,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--ngpu", type=int, choices=[0, 1], default=0)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--repeats", type=int, default=REPEATS, help="of each decoder but stock")
     parser.add_argument("--multi30k", type=Path, help="the corpus; by default it is downloaded")
     parser.add_argument("--segments", type=Path, help="MuST-C's tst-COMMON.yaml; by default durations are drawn")
     parser.add_argument("--mt_model", type=Path, help="a trained Multi30k experiment to decode, which also gives BLEU")
@@ -205,7 +209,7 @@ def main() -> None:
             works["st"] = speech(scratch / "st", args.segments, works["mt"])
             works["asr"] = conformer(scratch / "asr", works["st"])
         for name in args.cases:
-            table = case_rows(name, works[CASES[name].task], args.ngpu, args.mt_model)
+            table = case_rows(name, works[CASES[name].task], args.ngpu, args.mt_model, args.repeats)
             print(f"\n{tabulate(table, 'keys', 'github', floatfmt='.2f')}", flush=True)
 
 

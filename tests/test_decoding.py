@@ -266,6 +266,20 @@ def test_decoding_imports_its_own_task_alone_and_not_the_compiler(flags):
     assert not {"torch._dynamo", "scipy.stats", "espnet2.gan_tts"} & set(modules)
 
 
+def test_infer_prints_its_results_alone_and_its_progress_once_beside_them(trained, tmp_path):
+    program = """
+import sys
+from espnet_dropdim.cli.commands import main
+from espnet_dropdim.support import progress
+progress.SECONDS_BETWEEN_LINES = -1
+main(sys.argv[1:])
+assert not {"espnet2.tasks.asr", "espnet2.tasks.st", "espnet2.tasks.lm", "torch._dynamo"} & set(sys.modules)
+"""
+    words = ["infer", trained / "exp/mt_t", write(tmp_path / "text", ["the cat sees two hats"]), "--ngpu", "0"]
+    done = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True)
+    assert (len(done.stdout.splitlines()), done.stderr) == (1, "decoding: 100%\n")
+
+
 def test_what_quick_imports_put_off_is_done_when_it_is_called():
     program = """
 import gc, numpy, pytest, typeguard

@@ -1,6 +1,7 @@
 """`infer` and `evaluate`: the commands that decode with a finished model."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from espnet_dropdim.cli.arguments import Once, add_option, as_type
@@ -38,16 +39,21 @@ def add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def infer(args: argparse.Namespace) -> None:
+    from espnet_dropdim.espnet.imports import quick_imports
     from espnet_dropdim.inference.inputs import read_input
     from espnet_dropdim.inference.pipeline import Pipeline, read_model
+    from espnet_dropdim.support.progress import show_progress
 
+    show_progress(sys.stderr)  # standard output holds the results alone
     trained, problems, utterances = read_model(args.model, args.src_lang, args.tgt_lang), Problems(), []
     for path in args.files:
         with problems.collecting():
             utterances += read_input(path, trained)
     problems.raise_any()
 
-    from espnet_dropdim.support.devices import tune_process_for_cpu
+    with quick_imports(command=True):
+        import espnet_dropdim.inference.decode  # noqa: F401
+        from espnet_dropdim.support.devices import tune_process_for_cpu
 
     tune_process_for_cpu()
     decoding = parse_flags(" ".join(args.inference_args), "--inference_args")

@@ -4,7 +4,7 @@ import logging
 import multiprocessing
 import sys
 import time
-from typing import Any
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
@@ -39,7 +39,9 @@ def log_is_on_terminal() -> bool:
     return sys.stderr.isatty()
 
 
-def show_progress() -> None:
-    """Send our lines, and none of ESPnet's, to the console."""
-    log.handlers = [logging.StreamHandler(sys.stdout)]
+def show_progress(stream: TextIO | None = None) -> None:
+    """Send our lines, and none of ESPnet's, to the console. The default stream is standard output."""
+    log.handlers = [logging.StreamHandler(stream or sys.stdout)]
+    if not logging.getLogger().handlers:  # or ESPnet's first line would add one, which would repeat all of ours
+        logging.getLogger().addHandler(logging.NullHandler())
     log.setLevel(logging.INFO)
