@@ -115,9 +115,16 @@ class _Trial:
         config[f"{self.task.name}_train_config"] = str(self.experiment.config_file)
         config[f"{self.task.name}_model_file"] = str(self.experiment.epoch_file(2))
         config["data_path_and_name_and_type"] = [[f"test/{file}", *name_and_type]]
-        started = time.monotonic()
-        decode(self.task.name, [], config)
-        return (time.monotonic() - started) * len(ordered) / len(sample) / max(self.gpus, 1)
+        write_lines(Path("shortest"), ["0 0"])
+
+        def seconds(key_file: str | None) -> float:
+            started = time.monotonic()
+            decode(self.task.name, [], config | {"key_file": key_file})
+            return time.monotonic() - started
+
+        loading = min(seconds("shortest"), seconds("shortest"))  # the first call also warms up
+        searching = max(seconds(None) - loading, 0.0)
+        return loading + searching * len(ordered) / len(sample) / max(self.gpus, 1)
 
     def measure(self) -> Speed:
         """The first of two epochs only warms up."""
