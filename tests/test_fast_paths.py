@@ -190,6 +190,7 @@ CONVOLUTIONAL = {
 )
 def test_the_faster_modules_give_espnets_gradients(encoder, options, dtype, tolerance, flags):
     words = ["--encoder", encoder, "--encoder_conf", str(options | {"attention_dropout_rate": 0.0})]
+    words += ["--encoder_conf", "output_size=64"]  # heads that are wide enough for the products in bfloat16
     ours, stock = build("asr", flags, *words), build("asr", flags, *words, tasks=ESPNET_TASKS)
     assert list(ours.state_dict()) == list(stock.state_dict())
     stock.load_state_dict(ours.state_dict())

@@ -15,7 +15,7 @@ from espnet_dropdim.nets.transformer.packing import Packing
 KeysValues = tuple[Tensor, Tensor]  # each (batch, heads, time, size)
 
 ALIGNMENT = 8  # a GPU's kernel copies a bias whose rows are not a multiple of this apart
-VECTOR = 32  # a CPU's softmax is several times slower on shorter rows
+VECTOR = 32  # bfloat16 numbers in a CPU's register. Its softmax is several times slower on shorter rows
 
 
 class AttentionMask(NamedTuple):
@@ -121,7 +121,7 @@ class Attention(nn.Module):
             heads = dropout(weights, rate).to(keys_values[1].dtype) @ keys_values[1]
         elif cpu_bfloat16 and mask.of_beam:
             heads = _attend_from_beam(query, keys_values, mask)
-        elif cpu_bfloat16 and query.requires_grad:
+        elif cpu_bfloat16 and query.requires_grad and query.size(-1) >= VECTOR:  # narrower heads gain nothing
             heads = dropout(self.weights(query, keys_values, mask, packing), rate) @ keys_values[1]
         else:
             query, key, value = (part.float() for part in parts) if cpu_bfloat16 else parts
