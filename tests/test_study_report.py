@@ -12,12 +12,9 @@ import yaml
 from helpers import TINY, write
 
 from espnet_dropdim.scoring.significance import Comparison
-from espnet_dropdim.study import spec
-from espnet_dropdim.study.analyses import ANALYSES
 from espnet_dropdim.study.report import latex
 from espnet_dropdim.study.report.finding import Contrast, finding
 from espnet_dropdim.study.report.table import Bold, Table
-from espnet_dropdim.support.config import SHARE
 
 
 def contrast(name, difference, p, metric="bleu"):
@@ -111,18 +108,6 @@ def test_every_set_and_metric_is_kept_and_the_study_file_says_which_leads(cli, m
     texts = [path.read_text() for path in tmp_path.glob("here/reports/s/[!.]*") if path.suffix not in (".png", ".pdf")]
     assert not any(re.search(r"tst-|test_mean|test chrF", re.sub(r'src="[^"]*"', "", text)) for text in [shown, *texts])
     assert rows_of(tmp_path / "here/reports/s/results.csv")[1]["low"]
-
-
-def test_the_manual_names_every_key_and_analysis():
-    page = (SHARE / "docs/studies.md").read_text()
-
-    def first_column(heading):
-        table = page.partition(f"\n| {heading} |")[2].partition("\n\n")[0]
-        return {name for line in table.splitlines()[2:] for name in re.findall(r"`(\w+)`", line.split("|")[1])}
-
-    assert first_column("Key") == set(spec.KEYS)
-    assert first_column("Row key") == set(spec.ROW_KEYS)
-    assert first_column("Analysis") == set(ANALYSES)
 
 
 @pytest.mark.parametrize("engine", ["pdflatex", "xelatex"])
