@@ -13,6 +13,7 @@ from espnet_dropdim.data.corpora.one_set import read_set
 from espnet_dropdim.data.corpora.records import Utterance
 from espnet_dropdim.inference.inputs import read_references
 from espnet_dropdim.inference.pipeline import Pipeline
+from espnet_dropdim.support import progress
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.support.files import read_lines, read_table, working_in
 
@@ -100,7 +101,8 @@ def test_a_folder_of_clips_is_read_by_name_by_both_commands(trained, cli, tmp_pa
     assert cli("infer", model, tmp_path / "clips").splitlines() == read_lines(tmp_path / "out/hyp.txt") == one_by_one
 
 
-def test_infer_reads_a_folder_of_text_files(trained, cli, tmp_path):
+def test_infer_reads_a_folder_of_text_files_and_prints_only_their_output(trained, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
     expected = dict(list(recipes_output(trained, "mt").items())[:2])
     for name, line in zip("ab", expected, strict=True):
         write(tmp_path / f"{name}.txt", [line])
