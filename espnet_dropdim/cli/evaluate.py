@@ -1,7 +1,6 @@
 """`infer` and `evaluate`: the commands that decode with a finished model."""
 
 import argparse
-import logging
 import sys
 from pathlib import Path
 
@@ -39,11 +38,6 @@ def add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
     add_option(parser, "then_args", action="append", default=[], metavar="FLAGS", help="that model's decoding flags")
 
 
-def _show_each_line_once() -> None:
-    """ESPnet's first message would give the root logger a console of its own."""
-    logging.basicConfig(handlers=[logging.NullHandler()])
-
-
 def infer(args: argparse.Namespace) -> None:
     from espnet_dropdim.espnet.imports import quick_imports
     from espnet_dropdim.inference.inputs import read_input
@@ -51,7 +45,6 @@ def infer(args: argparse.Namespace) -> None:
     from espnet_dropdim.support.progress import show_progress
 
     show_progress(sys.stderr)  # standard output holds the results alone
-    _show_each_line_once()
     trained, problems, utterances = read_model(args.model, args.src_lang, args.tgt_lang), Problems(), []
     for path in args.files:
         with problems.collecting():
@@ -78,7 +71,6 @@ def evaluate(args: argparse.Namespace) -> None:
     from espnet_dropdim.inference import evaluate as evaluation
     from espnet_dropdim.recipe.stages.score import results_table
 
-    _show_each_line_once()
     job = evaluation.Evaluation(
         model=args.model,
         data=args.data,
