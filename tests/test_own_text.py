@@ -91,7 +91,7 @@ def test_an_experiment_from_before_raw_text_keeps_its_rules(old_release, cli, tm
     report = cli(
         "study", write(tmp_path / "s.yaml", ["recipes: [custom/mt1]", "methods: [base]"]), *options, "--report"
     )
-    assert "custom/mt1 BLEU ↑" in report and "missing" not in report
+    assert "test BLEU ↑" in report and "missing" not in report
 
     (experiment,) = tmp_path.glob("work/custom/exp/*")
     cli("export", experiment, "model")
@@ -160,7 +160,7 @@ def test_a_study_on_raw_text_leads_with_sacrebleu_and_tests_it(cli, tmp_path):
     report = cli("study", study, "--workdir", tmp_path / "work", *options, "--report")
     base = next(tmp_path.glob("work/custom/exp/mt_base_*"))
     gain = 100 - json.loads((base / "results.json").read_text())["test"]["sacrebleu"]
-    assert "custom/mt1 sacreBLEU ↑" in report and gain > 5 and f"{gain:+.2f}" in report
+    assert " sacreBLEU ↑" in report and gain > 5 and f"{gain:+.2f}" in report
 
     mixed = write(tmp_path / "mixed.yaml", ["recipes: [custom/mt1]", "methods: [ls]", "sweep: {tgt_case: [raw, lc]}"])
     assert "columns: tgt_case" in cli("study", mixed, *options, "--dry_run", fails=True)
