@@ -27,7 +27,7 @@ def row(output, name):
     return [float(cell) for cell in line.split("|")[2:] if cell.strip()]
 
 
-@pytest.mark.parametrize("recipe", ["must_c/st1", "multi30k/mt1", "ptb/lm1"])
+@pytest.mark.parametrize("recipe", ["must_c/st1", "an4/asr1", "multi30k/mt1", "ptb/lm1"])
 def test_parameters_are_counted_without_building_the_model(recipe, tmp_path):
     run = plan(recipe, RunOptions().with_options({"workdir": tmp_path, "ngpu": 0}))
     task = TRAINING_TASKS[run.task.name]

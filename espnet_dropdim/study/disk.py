@@ -29,7 +29,9 @@ def count_parameters(run: Run, vocabulary: int) -> int:
     width = int(encoder.get("output_size", 256))
     count = 0
     for side, attentions in ((encoder, 1), (decoder, 2)):
-        feed_forward = 2 * width * int(side.get("linear_units", 2048))
+        kernel = int(side.get("positionwise_conv_kernel_size", 1))
+        matrices = {"conv1d": 2 * kernel, "conv1d-linear": kernel + 1}.get(side.get("positionwise_layer_type", ""), 2)
+        feed_forward = matrices * width * int(side.get("linear_units", 2048))
         count += int(side.get("num_blocks", 6)) * (4 * attentions * width**2 + feed_forward)
     if run.task.speech:  # two 3 x 3 convolutions, and the projection of their quarter of the features
         count += (9 + DIMENSIONS // 4 - 1) * width**2
