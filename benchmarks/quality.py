@@ -2,7 +2,8 @@
 
     .venv/bin/python benchmarks/quality.py [--multi30k PATH] [--precisions float32 bfloat16] [--seeds 20] [--nj 8]
 
-Both start from the same weights and see the same batches, in another order and with other dropout masks.
+Both start from the same weights and see the same batches in the same order, but draw other dropout masks. With
+--no_dropout only rounding differs.
 """
 
 import argparse
@@ -25,9 +26,15 @@ from espnet_dropdim.scoring.metrics import score
 from espnet_dropdim.support.config import SHARE, Config, merge, read_yaml
 from espnet_dropdim.support.files import read_table, write_table
 from espnet_dropdim.training.command import TRAINING_TASKS
+from espnet_dropdim.training.trainer import derive_seed
 
 STOCK = "stock"  # in place of one of our precisions
 MEASURES = ("validation loss", "test BLEU")
+NO_DROPOUT = {
+    "frontend_conf": {"positional_dropout_rate": 0.0},
+    "encoder_conf": {"positional_dropout_rate": 0.0, "dropout_rate": 0.0},
+    "decoder_conf": {"positional_dropout_rate": 0.0, "dropout_rate": 0.0},
+}
 
 
 def small_model(work: Workload, pairs: int, epochs: int) -> Config:
@@ -62,7 +69,8 @@ def measure(work: Workload, config: Config, seed: int, trainer: str) -> tuple[fl
     exp = work.folder / f"{trainer}{seed}"
     config = with_first_weights(config, seed, exp.with_suffix(".pth"))
     if trainer == STOCK:
-        run = trainers.train(trainers.STOCK, "mt", config, exp)
+        our_order = {"seed": derive_seed(seed, 0)}
+        run = trainers.train(trainers.STOCK, "mt", config | our_order, exp)
     else:
         run = trainers.train(trainers.OURS, "mt", config | {"precision": trainer}, exp)
     flags = ["--config", SHARE / "conf/decode/mt.yaml", "--mt_model_file", exp / "valid.acc.ave.pth"]
@@ -87,6 +95,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--multi30k", type=Path, help="the corpus; by default it is downloaded")
     parser.add_argument("--precisions", nargs="+", default=["auto"])
+    parser.add_argument("--no_dropout", action="store_true")
     for name, default in {"ngpu": 0, "nj": 1, "first_seed": 1, "seeds": 3, "pairs": 8000, "epochs": 8}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
@@ -95,6 +104,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(args.nj) as jobs:
         work = multi30k(Path(scratch), args.multi30k, 2000)
         config = small_model(work, args.pairs, args.epochs) | {"ngpu": args.ngpu}
+        if args.no_dropout:
+            config = merge(config, NO_DROPOUT)
 
         def run(seed: int, trainer: str) -> tuple[float, float]:
             loss, bleu = trainers.in_fresh_process(partial(measure, work, config, seed, trainer))
