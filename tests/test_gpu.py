@@ -115,7 +115,9 @@ def test_a_model_learns_and_resumes(model, precision):
     train(model, "resumed", *settings)
     assert history("whole")[3]["valid"]["loss"] < history("whole")[1]["valid"]["loss"]
     assert bool(weights("whole/checkpoint.pth")["scaler"]) == (precision == "float16")
-    torch.testing.assert_close(weights("resumed/3epoch.pth"), weights("whole/3epoch.pth"), rtol=0, atol=0)
+    assert history("resumed")[3]["valid"]["loss"] == pytest.approx(history("whole")[3]["valid"]["loss"], rel=0.03)
+    if SIMULATED:  # on a real card some gradients, such as CTC's, are summed in no fixed order
+        torch.testing.assert_close(weights("resumed/3epoch.pth"), weights("whole/3epoch.pth"), rtol=0, atol=0)
 
 
 def gradient(model, out, settings):
