@@ -12,6 +12,7 @@ import numpy as np
 from espnet_dropdim.experiment import formats
 from espnet_dropdim.experiment.identity import plain_settings
 from espnet_dropdim.recipe.layout import Layout
+from espnet_dropdim.recipe.length_bonus import is_auto
 from espnet_dropdim.recipe.run import Run
 from espnet_dropdim.recipe.stages.analysis import result_file
 from espnet_dropdim.recipe.stages.language import read_losses
@@ -144,7 +145,7 @@ def _measure_set(layout: Layout, name: str, figures: Config, metrics: Collection
         basis=digest_files(basis),
         scores=scores,
         signatures={metric: figures[f"{metric}_signature"] for metric in scores if f"{metric}_signature" in figures},
-        penalty=figures.get("penalty", run.inference.get("penalty")),
+        penalty=figures.get("penalty") if is_auto(run.inference) else run.inference.get("penalty"),
         length_ratio=float(output_length / reference_length) if run.task.translates else None,
         statistics=statistics,
     )
