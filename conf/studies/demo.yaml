@@ -13,5 +13,5 @@ options:
   train_share: 0.05  # with twice as much, the baseline makes no error
   mt_args: --max_epoch 150 --scheduler_conf warmup_steps=50 --use_matplotlib false
 next_steps:
-  try the baseline's model, which still makes mistakes: echo "The old cat sees two red hats." | {program} infer {model} -
+  try the baseline's model: echo "The old cat sees two red hats." | {program} infer {model} -
   train speech translation, from audio to a score: "{program} run demo/st1 --workdir {workdir}"
