@@ -51,6 +51,7 @@ def small_model(work: Workload, pairs: int, epochs: int) -> Config:
     for side in ("encoder", "decoder"):
         config = merge(config, {side: "transformer", f"{side}_conf": {"num_blocks": 2}})
     config = merge(config, {"model_conf": {"lsm_weight": 0.1, "report_bleu": False}})
+    config |= {"batch_type": "sorted", "batch_size": 64}
     config |= {"max_epoch": epochs, "keep_nbest_models": 2, "scheduler_conf": {"warmup_steps": 200}}
     return config | {"use_matplotlib": False, "use_tensorboard": False, "num_att_plot": 0}
 
