@@ -263,7 +263,8 @@ def test_decoding_imports_its_own_task_alone_and_not_the_compiler(flags):
         "espnet2.tasks.abs_task",
         "espnet2.tasks.st",
     }
-    assert not {"torch._dynamo", "scipy.stats", "espnet2.gan_tts"} & set(modules)
+    assert not {"torch._dynamo", "espnet2.gan_tts"} & set(modules)
+    assert "scipy.stats" not in modules or versions._OLD  # whose ST model imports it, through nltk
 
 
 def test_infer_prints_its_results_alone_and_its_progress_once_beside_them(trained, tmp_path):

@@ -7,6 +7,7 @@ import importlib.metadata
 import io
 import sys
 import types
+import warnings
 from typing import Any
 
 _OLD = int(importlib.metadata.version("espnet")[:6]) <= 202511
@@ -27,6 +28,7 @@ def _import_on_first_use(name: str) -> None:
 
 if _OLD:
     _import_on_first_use("g2p_en")  # importing it calls nltk.download, and only phoneme tokens need it
+    warnings.filterwarnings("ignore", "`torch.cuda.amp.autocast", FutureWarning, "espnet2")  # users cannot act on it
 
 
 def _nets(module: str) -> types.ModuleType:
