@@ -117,6 +117,7 @@ def test_infer_reads_audio_as_the_recipe_did(task, kind, exported, trained, cli,
 def test_export_overwrites_nothing(trained, cli, tmp_path):
     cli("export", trained / "exp/mt_t", tmp_path / "out")
     assert "is left alone" in cli("export", trained / "exp/mt_t", tmp_path / "out", fails=True)
+    assert "typo does not exist" in cli("export", trained / "exp/typo", tmp_path / "other", fails=True)
 
 
 def test_a_pipeline_leaves_its_host_program_alone(exported, monkeypatch):

@@ -91,6 +91,8 @@ class TrainedModel:
     @classmethod
     def read(cls, path: Path) -> "TrainedModel":
         """`path` is the folder, or a weight file in it."""
+        if not path.exists():
+            raise UserError(f"{path} does not exist")
         experiment = Experiment(path.parent if path.is_file() else path)
         if not experiment.config_file.is_file():
             raise UserError(
