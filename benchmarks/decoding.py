@@ -24,7 +24,7 @@ from pathlib import Path
 import torch
 import yaml
 from tabulate import tabulate
-from workloads import Workload, conformer, multi30k, speech
+from workloads import Workload, by_task
 
 from espnet_dropdim.espnet.tasks import espnet_task
 from espnet_dropdim.scoring.metrics import score
@@ -204,10 +204,7 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         scratch = (args.scratch or Path(temporary)).absolute()
-        works = {"mt": multi30k(scratch / "mt", args.multi30k)}
-        if args.cases != ["mt"]:
-            works["st"] = speech(scratch / "st", args.segments, works["mt"])
-            works["asr"] = conformer(scratch / "asr", works["st"])
+        works = by_task(scratch, args.multi30k, args.segments, with_speech=args.cases != ["mt"])
         for name in args.cases:
             table = case_rows(name, works[CASES[name].task], args.ngpu, args.mt_model, args.repeats)
             print(f"\n{tabulate(table, 'keys', 'github', floatfmt='.2f')}", flush=True)

@@ -24,7 +24,7 @@ import torch
 import trainers
 from espnet2.asr.encoder.transformer_encoder import TransformerEncoder
 from tabulate import tabulate
-from workloads import Workload, conformer, multi30k, speech
+from workloads import Workload, by_task
 
 from espnet_dropdim.support.config import Config, merge
 
@@ -127,10 +127,7 @@ def main() -> None:
     print(f"{device}, {torch.get_num_threads()} of {os.cpu_count()} CPU threads, torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as temporary:
         scratch = (args.scratch or Path(temporary)).absolute()
-        works = {"mt": multi30k(scratch / "mt", args.multi30k)}
-        if args.tasks != ["mt"]:
-            works["st"] = speech(scratch / "st", args.segments, works["mt"])
-            works["asr"] = conformer(scratch / "asr", works["st"])
+        works = by_task(scratch, args.multi30k, args.segments, with_speech=args.tasks != ["mt"])
         for part in args.parts:
             tasks = [task for task in args.tasks if task != "asr" or part in ("train", "decode")]
             rows = [row for task in tasks for row in PARTS[part](works[task], args)]

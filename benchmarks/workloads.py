@@ -153,3 +153,12 @@ def conformer(folder: Path, features: Workload) -> Workload:
     write_table(folder / "wav.scp", {key: folder / f"{count}.wav" for key, count in samples.items()})
     files = folder / "wav.scp", features.train[1]
     return ConformerWorkload("asr", folder, features.tokens, files, files, samples, features.tokens_per_position)
+
+
+def by_task(scratch: Path, corpus: Path | None, segments: Path | None, with_speech: bool) -> dict[str, Workload]:
+    """MT's workload, and those of ST and ASR, which are made from it."""
+    works = {"mt": multi30k(scratch / "mt", corpus)}
+    if with_speech:
+        works["st"] = speech(scratch / "st", segments, works["mt"])
+        works["asr"] = conformer(scratch / "asr", works["st"])
+    return works
