@@ -49,7 +49,7 @@ class DecoderBranch(Branch):
     accuracy_name: str = "acc"
 
 
-def has_plain_encoder(model: nn.Module) -> bool:
+def has_plain_encoder(model: object) -> bool:
     return all(getattr(model, name, None) is None for name in _EXTRA_ENCODERS)
 
 
@@ -80,9 +80,8 @@ class EncoderDecoder:
     @property
     def takes_host_lengths(self) -> bool:
         """Whether `encode` is known to work with its lengths on the host, which saves waiting for a GPU."""
-        plain = all(getattr(self, name, None) is None for name in _EXTRA_ENCODERS)
         front_end = self.frontend is None or type(self.frontend).__name__ in ("DefaultFrontend", "Embedding")
-        return plain and front_end and isinstance(self.encoder, _FAST_ENCODERS)
+        return has_plain_encoder(self) and front_end and isinstance(self.encoder, _FAST_ENCODERS)
 
     def branches(self) -> list[Branch]:
         """None of them, where the model has a part whose loss only ESPnet's `forward` computes."""

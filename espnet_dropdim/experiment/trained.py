@@ -82,6 +82,10 @@ class TrainedModel:
     def output_lang(self) -> str | None:
         return self.preparation.tgt_lang if self.task.translates else self.preparation.src_lang
 
+    @property
+    def output_case(self) -> str:
+        return self.preparation.tgt_case if self.task.translates else self.preparation.src_case
+
     def with_languages(self, src_lang: str | None, tgt_lang: str | None) -> "TrainedModel":
         """Those that are given take the place of its own."""
         given: Config = {"src_lang": src_lang, "tgt_lang": tgt_lang}

@@ -83,10 +83,9 @@ def _input_notes(trained: TrainedModel) -> tuple[str, list[str]]:
 
 
 def _output_note(trained: TrainedModel) -> str:
-    where, preparation = "The hypotheses are in `out/1best_recog/text`", trained.preparation
-    if not preparation.from_recipe:
+    where, case = "The hypotheses are in `out/1best_recog/text`", trained.output_case
+    if not trained.preparation.from_recipe:
         return f"{where}."
-    case = preparation.tgt_case if trained.task.translates else preparation.src_case
     joining = "" if case == "raw" else "; `sacremoses detokenize` joins the tokens"
     return f"{where}, {WRITTEN[case]}{joining}."
 

@@ -59,9 +59,8 @@ class Pipeline:
         """`decoding` takes the decoding flags, such as beam_size=4. The languages default to the model's."""
         trained = self.trained = read_model(Path(folder), src_lang, tgt_lang)
         task, preparation = trained.task, trained.preparation
-        output_case = preparation.tgt_case if task.translates else preparation.src_case
         self.input_form = TextForm(preparation.src_lang or "", preparation.src_case, preparation.text_rules)
-        self.output_form = TextForm(trained.output_lang or "", output_case, preparation.text_rules)
+        self.output_form = TextForm(trained.output_lang or "", trained.output_case, preparation.text_rules)
 
         with quick_imports():
             import torch
