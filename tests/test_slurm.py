@@ -172,21 +172,42 @@ def test_st_outlives_its_terminal_and_nothing_is_submitted_twice(cli, must_c, tm
     assert len(list(tmp_path.glob("my work/jobs/*/*_submission.sh"))) == 3
 
 
+BRAKE = """
+import os, time, torch
+
+class Brake(torch.nn.Module):
+    def forward(self, x):
+        time.sleep(0.2 * os.path.exists(__file__ + ".on"))
+        return x
+"""
+
+
 @real
-def test_a_job_that_is_preempted_and_then_out_of_time_ends_on_the_same_weights(cli, must_c, tmp_path):
+def test_a_job_that_is_preempted_and_then_out_of_time_ends_on_the_same_weights(must_c, tmp_path, monkeypatch):
+    """A noise of the user's holds the training back, so that it cannot finish before Slurm acts."""
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "brake.py", [BRAKE])
+    brake = write(tmp_path / "brake.py.on", [])
     words = ["run", "must_c/mt1", "--corpus", must_c, "--mt_tag", "t", "--stop_stage", "11", "--method", "dropdim_span"]
-    words += ["--mt_args", f"{TINY['mt']} --max_epoch 200"]
+    words += ["--mt_args", f"{TINY['mt']} --max_epoch 200 --encoder_conf 'block_input={{type: \"brake:Brake\"}}'"]
     settings = write(tmp_path / "slurm.yaml", ["time: 0:05:00", "partition: main"])
     command = [sys.executable, "-m", "espnet_dropdim", *map(str, words), "--workdir"]
-    exp, starts = tmp_path / "w/exp/mt_t", tmp_path / "w/exp/mt_t/provenance.json"
+    exp = tmp_path / "w/exp/mt_t"
+
+    def starts():
+        return len(json.loads((exp / "provenance.json").read_text())["starts"])
+
     with subprocess.Popen([*command, tmp_path / "w", "--launcher", "slurm", "--slurm_config", settings]) as watcher:
-        until((exp / "checkpoint.pth").exists)
-        [job] = slurm("squeue", "--noheader", "--states=running", "--format=%i")
-        slurm("scancel", "--signal=STOP", job)  # so that it cannot finish before Slurm acts
-        slurm("srun", "--partition=urgent", "--nodes=2", "true")
-        until(lambda: len(json.loads(starts.read_text())["starts"]) == 2)
-        slurm("scancel", "--signal=USR2", job)  # what Slurm sends shortly before the time limit
-    assert watcher.returncode == 0 and len(json.loads(starts.read_text())["starts"]) == 3
+        try:
+            until((exp / "checkpoint.pth").exists)
+            slurm("srun", "--partition=urgent", "--nodes=2", "true")
+            until(lambda: starts() == 2)
+            [job] = slurm("squeue", "--noheader", "--states=running", "--format=%i")
+            slurm("scancel", "--signal=USR2", job)  # what Slurm sends shortly before the time limit
+            until(lambda: starts() == 3)
+        finally:
+            brake.unlink()
+    assert watcher.returncode == 0 and starts() == 3
     subprocess.run([*command, tmp_path / "calm"], check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
     calm = weights(tmp_path / "calm/exp/mt_t/valid.acc.ave.pth")
     torch.testing.assert_close(weights(exp / "valid.acc.ave.pth"), calm, rtol=0, atol=0)
