@@ -1,5 +1,6 @@
 """Training and decoding on a GPU. Without one, test_simulated_v100.py runs these on the simulated card."""
 
+import copy
 import importlib
 import re
 from pathlib import Path
@@ -13,6 +14,7 @@ from helpers import write, write_audio
 from tiny_task import history, tiny_task, weights
 
 from espnet_dropdim.inference.language import line_losses
+from espnet_dropdim.nets.rnn import cells
 from espnet_dropdim.support.config import merge
 from espnet_dropdim.support.devices import gpu_problem
 from espnet_dropdim.support.files import read_table
@@ -181,6 +183,19 @@ def test_a_language_model_is_scored_as_on_the_cpu(cell):
     train("lm", "exp", {"lm_conf": {"cell": cell}})
     on_gpu, on_cpu = (line_losses(Path("exp/latest.pth"), Path("text"), ngpu) for ngpu in (1, 0))
     assert np.array(on_gpu) == pytest.approx(np.array(on_cpu), rel=0.01)
+
+
+@pytest.mark.parametrize("kind", [cells.LSTM, cells.GRU])
+def test_a_masked_cell_is_the_cpus(kind):
+    torch.manual_seed(0)
+    first, found = kind(5, 8), {}
+    x, state, mask = torch.randn(3, 6, 5), torch.randn(kind.parts, 3, 8), torch.rand(3, 6, 8).round() * 2
+    for device in ("cpu", "cuda"):
+        layer = copy.deepcopy(first).to(device)
+        y, last = layer.run(x.to(device), state.to(device), mask.to(device))
+        (y.square().sum() + last.sum()).backward()
+        found[device] = [tensor.detach().cpu() for tensor in (y, last, *(p.grad for p in layer.parameters()))]
+    torch.testing.assert_close(found["cuda"], found["cpu"], rtol=1e-4, atol=1e-4)
 
 
 @real_card

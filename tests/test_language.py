@@ -95,6 +95,18 @@ def test_a_noise_acts_at_each_site_and_only_the_hidden_one_leaves_the_fused_kern
     assert fused == ([False] if site == "hidden" else [True, False])
 
 
+def test_tied_weights_are_one_matrix_that_learns_from_both_ends():
+    torch.manual_seed(0)
+    tied, untied, tokens = DropDimRNN(9, "lstm", 6, 6, tie_weights=True), DropDimRNN(9, "lstm", 6, 6), torch.arange(8)
+    untied.load_state_dict(tied.state_dict())
+    for lm in (tied, untied):
+        lm(tokens.view(2, 4), None)[0].square().sum().backward()
+    assert len(list(tied.parameters())) == len(list(untied.parameters())) - 1
+    torch.testing.assert_close(tied.embedding.weight.grad, untied.embedding.weight.grad + untied.output.weight.grad)
+    with pytest.raises(UserError, match=r"embed_dim \(5\) = hidden_size \(6\)"):
+        DropDimRNN(9, "lstm", 5, 6, tie_weights=True)
+
+
 def test_every_token_is_a_target_once():
     inputs, targets = cut(torch.arange(100, 111), 3)
     assert targets.tolist() == [[101, 102, 103, 104], [105, 106, 107, 108], [109, 110, -1, -1]]

@@ -9,6 +9,24 @@ from torch import Tensor, nn
 Output = tuple[Tensor, Tensor]
 
 
+def _lstm_step(from_input: Tensor, from_state: Tensor, c: Tensor) -> Output:
+    """The next (h, c). The first two are the gates' sums."""
+    if c.is_cuda:  # the same in one kernel, as in torch's LSTMCell
+        return torch.ops.aten._thnn_fused_lstm_cell(from_input, from_state, c)[:2]
+    enter, forget, new, leave = (from_input + from_state).chunk(4, 1)
+    c = torch.addcmul(forget.sigmoid() * c, enter.sigmoid(), new.tanh())
+    return leave.sigmoid() * c.tanh(), c
+
+
+def _gru_step(from_input: Tensor, from_state: Tensor, h: Tensor) -> Tensor:
+    if h.is_cuda:  # the same in one kernel, as in torch's GRUCell
+        return torch.ops.aten._thnn_fused_gru_cell(from_input, from_state, h)[0]
+    x_reset, x_stay, x_new = from_input.chunk(3, 1)
+    h_reset, h_stay, h_new = from_state.chunk(3, 1)
+    new = torch.addcmul(x_new, (x_reset + h_reset).sigmoid(), h_new).tanh()
+    return new + (x_stay + h_stay).sigmoid() * (h - new)
+
+
 class _Gated:
     """One layer of torch's, whose fused kernel runs where there is no mask."""
 
@@ -35,9 +53,7 @@ class LSTM(_Gated, nn.LSTM):
         (h, c), outputs = state, []
         inputs = nn.functional.linear(x, self.weight_ih_l0, self.bias_ih_l0 + self.bias_hh_l0)
         for gates, keep in zip(inputs.unbind(1), mask.unbind(1), strict=True):
-            enter, forget, new, leave = torch.addmm(gates, h * keep, self.weight_hh_l0.t()).chunk(4, 1)
-            c = torch.addcmul(forget.sigmoid() * c, enter.sigmoid(), new.tanh())
-            h = leave.sigmoid() * c.tanh()
+            h, c = _lstm_step(gates, nn.functional.linear(h * keep, self.weight_hh_l0), c)
             outputs.append(h)
         return torch.stack(outputs, 1), torch.stack([h, c])
 
@@ -51,10 +67,7 @@ class GRU(_Gated, nn.GRU):
         h, outputs = state[0], []
         inputs = nn.functional.linear(x, self.weight_ih_l0, self.bias_ih_l0)
         for gates, keep in zip(inputs.unbind(1), mask.unbind(1), strict=True):
-            x_reset, x_stay, x_new = gates.chunk(3, 1)
-            h_reset, h_stay, h_new = nn.functional.linear(h * keep, self.weight_hh_l0, self.bias_hh_l0).chunk(3, 1)
-            new = torch.addcmul(x_new, (x_reset + h_reset).sigmoid(), h_new).tanh()
-            h = new + (x_stay + h_stay).sigmoid() * (h - new)
+            h = _gru_step(gates, nn.functional.linear(h * keep, self.weight_hh_l0, self.bias_hh_l0), h)
             outputs.append(h)
         return torch.stack(outputs, 1), h.unsqueeze(0)
 

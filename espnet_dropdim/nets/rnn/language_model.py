@@ -12,7 +12,7 @@ from espnet_dropdim.dropout import KINDS, Concrete, build_noise
 from espnet_dropdim.dropout.base import checked_count
 from espnet_dropdim.nets.linear import Linear
 from espnet_dropdim.nets.rnn import cells
-from espnet_dropdim.support.errors import check_names
+from espnet_dropdim.support.errors import UserError, check_names
 
 INIT_RANGE = 0.1
 
@@ -26,6 +26,7 @@ class DropDimRNN(AbsLM):
         hidden_size: int = 300,
         num_layers: int = 2,
         depth: int = 3,
+        tie_weights: bool = False,
         input_dropout: Any = None,
         hidden_dropout: Any = None,
         output_dropout: Any = None,
@@ -43,6 +44,12 @@ class DropDimRNN(AbsLM):
         layers = [build(size, hidden_size) for size in [embed_dim] + [hidden_size] * (num_layers - 1)]
         self.layers: Any = nn.ModuleList(layers)
         self.output = Linear(hidden_size, vocab_size)
+        if not isinstance(tie_weights, bool):
+            raise UserError(f"lm_conf.tie_weights must be true or false, not {tie_weights!r}")
+        if tie_weights:
+            if embed_dim != hidden_size:
+                raise UserError(f"lm_conf.tie_weights needs embed_dim ({embed_dim}) = hidden_size ({hidden_size})")
+            self.output.weight = self.embedding.weight
         for parameter in self.parameters():
             nn.init.uniform_(parameter, -INIT_RANGE, INIT_RANGE)
         for layer in layers if cell == "highway" else ():
