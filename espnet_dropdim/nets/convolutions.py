@@ -44,8 +44,9 @@ class SubsamplingConvolutions(nn.Sequential):
 
     def forward(self, x: Tensor) -> Tensor:
         """From (batch, 1, time, bins) to (batch, channels, time, bins)."""
-        first, *later = list(self)[::2]
+        first, *between, last = list(self)[::2]
         x = _one_channel(first, x.squeeze(1)).permute(0, 3, 1, 2)  # type: ignore[arg-type]
-        for conv in later:
+        for conv in between:
             x = conv(x).relu_()
-        return x
+        # ESPnet reads the result by (time, channels, bins). A ReLU in that order too has a vectorised gradient.
+        return last(x).transpose(1, 2).contiguous().relu_().transpose(1, 2)

@@ -1,8 +1,6 @@
 """Whether torch can use this machine's GPU, and setting up the CPU where it is used instead."""
 
-import ctypes
 import os
-import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +8,8 @@ from contextlib import contextmanager
 import torch
 
 from espnet_dropdim.support.errors import OutOfGpuMemory, UserError
+from espnet_dropdim.support.heap import keep_freed_memory
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 V100_ADVICE = "a V100 needs the cu126 builds of torch and torchaudio, which `DROPDIM_GPU=v100 ./run.sh doctor` installs"
 
 
@@ -45,14 +43,10 @@ def choose_device(ngpu: int, first: int = 0) -> str:
 def tune_process_for_cpu() -> None:
     """For our own commands only, since it lasts for the rest of the process.
 
-    By default glibc maps each large tensor afresh, and the page faults can take as long as the arithmetic.
     oneDNN compiles a kernel for each shape, and by default keeps too few of them for an epoch's batches.
     """
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16384")
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    keep_freed_memory()
 
 
 def prepare_device(ngpu: int, first: int = 0) -> str:

@@ -26,6 +26,7 @@ from espnet_dropdim.experiment.folder import Experiment
 from espnet_dropdim.experiment.weights import load_state
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.errors import UserError
+from espnet_dropdim.support.heap import retire_holes
 from espnet_dropdim.support.progress import log
 from espnet_dropdim.support.signals import PostponedStop
 from espnet_dropdim.training import checkpoints, records, resuming
@@ -128,6 +129,8 @@ class Trainer:
             self._run_epoch(epoch, title, train, valid)
             if epoch == 1:
                 self._check_criteria()
+            if self.loop.device.type == "cpu":
+                retire_holes()
             self.saved_at = time.monotonic()
             if not self.writes:
                 continue
