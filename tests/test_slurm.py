@@ -68,7 +68,7 @@ def test_training_asks_for_gpus_and_data_for_none(site):
     keys = ("partition", "account", "constraint", "gres", "time", "mem", "cpus_per_task")
     flags = [[asked(settings.parameters(*job)).get(key) for key in keys] for job in ((True, 4, 1), (False, 0, 1))]
     assert flags == [["gpu", "0715", "v100", "gpu:4", 480, "65536M", 16], ["cpu", "0715", None, None, 1440, "8192M", 8]]
-    assert settings.default_gpus() == 1
+    assert settings.gpus_for(None) == 1
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_training_asks_for_gpus_and_data_for_none(site):
 )
 def test_a_sites_rule_replaces_our_flag(line, training, data, site):
     settings = site(line)
-    for job, expected in (((True, settings.default_gpus(), 1), training), ((False, 0, 1), data)):
+    for job, expected in (((True, settings.gpus_for(None), 1), training), ((False, 0, 1), data)):
         flags = asked(settings.parameters(*job))
         assert {key: flags.get(key) for key in expected} == expected
 

@@ -1,7 +1,6 @@
 """The options that our trainer adds, and those that it lacks."""
 
 import argparse
-import importlib.util
 import math
 
 from espnet2.utils.types import str2bool
@@ -79,8 +78,6 @@ def _refuse_what_only_espnet_has(args: argparse.Namespace) -> None:
 def check_options(args: argparse.Namespace) -> None:
     _refuse_what_only_espnet_has(args)
     problems = Problems()
-    if args.use_tensorboard and not importlib.util.find_spec("tensorboard"):
-        problems.add("use_tensorboard", "needs `pip install tensorboard`")
     for name in ("max_epoch", "accum_grad", "batch_size", "dist_timeout", "window"):
         if getattr(args, name, 1) < 1:
             problems.add(name, f"must be 1 or more, not {getattr(args, name)}")

@@ -171,8 +171,10 @@ class Cluster:
         if "gpu_type" in given:
             self.gpus = replace(self.gpus, type=str(given["gpu_type"]))
 
-    def default_gpus(self) -> int:
-        """One a run: a study's runs are independent, so each card then does the most."""
+    def gpus_for(self, ngpu: int | None) -> int:
+        """`--ngpu`, or by default one a run: a study's runs are independent, so each card then does the most."""
+        if ngpu is not None:
+            return ngpu
         if self.gpus.count is not None:
             return self.gpus.count
         return int(bool(self.gpus.type) or describe(self.training.partition).has_gpus)

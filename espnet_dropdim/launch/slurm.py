@@ -91,8 +91,7 @@ def count_gpus(job: Job, cluster: Cluster) -> int:
     """On each of its nodes."""
     if not job.uses_model or job.first > StageNumber.DECODE:
         return 0
-    asked = job.run.machine.ngpu
-    return cluster.default_gpus() if asked is None else asked
+    return cluster.gpus_for(job.run.machine.ngpu)
 
 
 @contextmanager

@@ -50,7 +50,7 @@ def _speeds(jobs: Sequence[Job], folder: Path) -> tuple[dict[str, Speed], int]:
         from espnet_dropdim.launch.slurm import call_in_a_job
 
         cluster = Cluster(machine.slurm_config)
-        gpus = cluster.default_gpus() if machine.ngpu is None else machine.ngpu
+        gpus = cluster.gpus_for(machine.ngpu)
         speeds = call_in_a_job(partial(_measure, list(runs.values()), gpus, folder), cluster, gpus, folder)
     else:
         import torch

@@ -21,9 +21,10 @@ from espnet_dropdim.scoring.metrics import METRICS
 from espnet_dropdim.scoring.outputs import ON_READABLE_TEXT
 from espnet_dropdim.scoring.significance import from_sums
 from espnet_dropdim.study.cells import TEST, VALIDATION
+from espnet_dropdim.study.sizes import segment_seconds
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.errors import DamagedFile
-from espnet_dropdim.support.files import atomic, digest_files, read_table
+from espnet_dropdim.support.files import atomic, digest_files
 from espnet_dropdim.support.progress import log
 
 UNRECORDED = "unrecorded"  # the corpus of a record in format 1
@@ -106,9 +107,8 @@ def _analysis_key(name: str, settings: Config) -> str:
 
 def _hours(layout: Layout) -> float:
     """Of the speech that a run trains on, before speed perturbation; 0 without any."""
-    path = layout.data(layout.base_set) / "segments"
-    rows = [row.split() for row in read_table(path).values()] if path.exists() else []
-    return sum(float(row[2]) - float(row[1]) for row in rows) / 3600
+    folder = layout.data(layout.base_set)
+    return sum(segment_seconds(folder).values()) / 3600 if (folder / "segments").exists() else 0.0
 
 
 def _corpus_fingerprint(layout: Layout) -> str:
