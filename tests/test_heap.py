@@ -24,7 +24,7 @@ assert all((array == (2 * place + 1) % 251).all() for place, array in enumerate(
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
-def test_only_the_middle_sized_holes_are_retired_and_no_data_is_touched():
+def test_only_large_holes_are_used_again_and_no_data_is_touched():
     subprocess.run([sys.executable, "-c", PROGRAM], check=True)
     without = subprocess.run([sys.executable, "-c", PROGRAM.replace("retire_holes()", "")], capture_output=True)
     assert b"AssertionError" in without.stderr

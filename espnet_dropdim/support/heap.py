@@ -6,7 +6,7 @@ import threading
 from functools import cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-LARGE_HOLE, SMALL_HOLE = 2**22, 2**10  # bytes
+LARGE_HOLE, SMALL_HOLE = 2**22, 2**4  # bytes
 
 
 def _glibc() -> ctypes.CDLL | None:
@@ -37,15 +37,15 @@ def _take_holes(libc: ctypes.CDLL, size: int, heap_end: int) -> list[int]:
 
 @cache
 def retire_holes() -> None:
-    """Give the heap's middle-sized holes back to the system, and never use them again. It acts once in a process.
+    """Never use the heap's present holes again, except the large ones. It acts once in a process.
 
-    In a first epoch, oneDNN's cached kernels settle between the tensors and leave thousands of such holes. glibc
-    then walks their lists for each tensor, which takes an eighth of a small model's step.
+    In a first epoch, oneDNN's cached kernels settle between the tensors and leave thousands of holes. glibc
+    then walks their lists for each tensor, which takes a tenth of a small model's step.
     """
     libc = _glibc()
     if libc is None or threading.current_thread() is not threading.main_thread():  # others have heaps of their own
         return
-    libc.malloc_trim(0)
+    libc.malloc_trim(0)  # gives their pages back to the system
     heap_end = libc.sbrk(0)
     still_useful = _take_holes(libc, LARGE_HOLE, heap_end)
     size = LARGE_HOLE // 2
