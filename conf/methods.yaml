@@ -50,6 +50,7 @@ ordinary_dropout:
 # R-Drop (Liang et al. 2021): each batch passes twice, and the two outputs are pulled together with this weight.
 rdrop:
   all: {consistency: 1.5}
+  mt: {consistency: 3.0}  # chosen on Multi30k's validation set, beside dropout 0.1
 
 # O'Neill and Bollegala's variants.
 

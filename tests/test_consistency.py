@@ -137,9 +137,11 @@ def test_two_ranks_learn_together(flags):
     assert stats[3]["valid"]["loss"] < stats[1]["valid"]["loss"] and stats[3]["train"]["divergence"] > 0
 
 
-@pytest.mark.parametrize(("method", "weight"), [("rdrop", 1.5), ("ls+rdrop=0.5", 0.5)])
-def test_the_method_sets_the_weight(method, weight):
-    assert apply_method({}, method, TASKS["mt"])["consistency"] == weight
+@pytest.mark.parametrize(
+    ("method", "task", "weight"), [("rdrop", "mt", 3), ("rdrop", "st", 1.5), ("ls+rdrop=0.5", "mt", 0.5)]
+)
+def test_the_method_sets_the_weight(method, task, weight):
+    assert apply_method({}, method, TASKS[task])["consistency"] == weight
 
 
 @pytest.mark.parametrize(

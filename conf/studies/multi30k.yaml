@@ -9,6 +9,5 @@ methods:
   - label: R-Drop and DropDim
     method: ls+ordinary_dropout=0.1+rdrop=1.5+dropdim_random=0.01
     after_residual.passes: second
-  - {label: "baseline, twice the epochs", method: ls+ordinary_dropout=0.2, max_epoch: 120}
 seeds: 5
 analysis: [curves]
