@@ -18,7 +18,7 @@ from test_nets import Recorder, build, forward
 
 import espnet_dropdim
 from espnet_dropdim.data.text import TextForm
-from espnet_dropdim.support import devices
+from espnet_dropdim.support import heap
 from espnet_dropdim.support.files import read_lines, read_table
 
 PYTHON = str(Path(sys.executable).with_name("espnet-dropdim-python"))
@@ -122,7 +122,7 @@ def test_export_overwrites_nothing(trained, cli, tmp_path):
 
 def test_a_pipeline_leaves_its_host_program_alone(exported, monkeypatch):
     monkeypatch.delenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", raising=False)
-    monkeypatch.setattr(devices, "ctypes", None)  # the allocator is reached through it
+    monkeypatch.setattr(heap, "ctypes", None)  # the allocator is reached through it
     before = dict(os.environ), torch.get_rng_state().tolist(), torch.get_num_threads(), logging.root.handlers[:]
     assert espnet_dropdim.Pipeline(exported / "mt", ngpu=0)(["The cat sees two hats."])[0]
     assert before == (dict(os.environ), torch.get_rng_state().tolist(), torch.get_num_threads(), logging.root.handlers)
