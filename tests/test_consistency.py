@@ -19,16 +19,27 @@ from espnet_dropdim.training.objective import build_objective
 WEIGHT = 1.5
 
 
+def kl(target, output):
+    return torch.distributions.kl_divergence(*(torch.distributions.Categorical(logits=x) for x in (target, output)))
+
+
 def symmetric_kl(first, second):
-    p, q = (torch.distributions.Categorical(logits=logits) for logits in (first, second))
-    return (torch.distributions.kl_divergence(p, q) + torch.distributions.kl_divergence(q, p)) / 2
+    return (kl(first, second) + kl(second, first)) / 2
+
+
+def cr_ctc(first, second):
+    """Yao et al.'s consistency loss, for each frame."""
+    return (kl(first.detach(), second) + kl(second.detach(), first)) / 2
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.bfloat16, 2e-2)])
-def test_the_divergence_and_its_gradient_are_the_symmetric_kl(dtype, tolerance):
+@pytest.mark.parametrize(
+    ("ours", "formula"), [(Prediction.divergence, symmetric_kl), (Prediction.divergence_from_fixed_twins, cr_ctc)]
+)
+def test_a_divergence_and_its_gradient_follow_the_formula(ours, formula, dtype, tolerance):
     torch.manual_seed(0)
     logits, scales = (4 * torch.randn(10, 50)).to(dtype).requires_grad_(), torch.rand(5)
-    results = Prediction(logits).divergence().double(), symmetric_kl(*logits.double().chunk(2))
+    results = ours(Prediction(logits)).double(), formula(*logits.double().chunk(2))
     found = [(each, *torch.autograd.grad((each * scales).sum(), logits)) for each in results]
     torch.testing.assert_close(*found, rtol=tolerance, atol=tolerance)
 
@@ -75,7 +86,8 @@ def test_the_loss_is_the_mean_of_espnets_two_plus_the_weighted_divergence(task, 
         lengths = batch[f"{source}_lengths"] + (source != "speech")
         real = torch.arange(lengths.max()) < lengths.unsqueeze(1)
         terms = lengths.sum() if per_token and source != "speech" else len(lengths)
-        divergence += weight * symmetric_kl(first[name], second[name])[real].sum() / terms
+        share, formula = (0.1, cr_ctc) if source == "speech" else (1, symmetric_kl)
+        divergence += weight * share * formula(first[name], second[name])[real].sum() / terms
     expected = (first_loss + second_loss) / 2 + WEIGHT * divergence
     assert divergence > 1e-4 and outcome.stats["divergence"].item() == pytest.approx(divergence.item(), rel=1e-3)
     assert outcome.loss.item() == pytest.approx(expected.item(), rel=1e-4) and outcome.weight == 3

@@ -93,6 +93,11 @@ class Prediction:
         with torch.autocast(self.logits.device.type, enabled=False):
             return _Divergence.apply(self.logits, self.probs)
 
+    def divergence_from_fixed_twins(self) -> Tensor:
+        """The same value, but each row learns from its twin as from a fixed target: its gradient is (p − q) / 2."""
+        (first, second), (p, q) = self.logits.to(self.probs.dtype).chunk(2), self.probs.chunk(2)
+        return ((p - q) * (first - second)).sum(1) / 2
+
 
 class SmoothedLoss(nn.Module):
     """Stands in for a `LabelSmoothingLoss`: the same value and gradient."""

@@ -11,6 +11,9 @@ from espnet_dropdim.nets.loss import Prediction
 from espnet_dropdim.nets.transformer.decoder import DropDimTransformerDecoder
 from espnet_dropdim.nets.transformer.packing import Packing, real_positions
 
+# Of the consistency weight. At a decoder's weight, CTC evens out its sharp peaks and drops words.
+CTC_SHARE = 0.1
+
 
 @dataclass(frozen=True)
 class Padded:
@@ -31,7 +34,7 @@ def _real_rows(x: Tensor, lengths: Tensor) -> Tensor:
 
 
 def ctc_loss(branch: CtcBranch, memory: Padded, text: Padded, doubled: bool) -> BranchLoss:
-    """Its divergence is frame by frame."""
+    """Its divergence is CR-CTC's (Yao et al. 2024): frame by frame, with the target side detached."""
     ctc = branch.ctc
     logits = ctc.ctc_lo(dropout(memory.values, ctc.dropout_rate))  # ESPnet applies that in validation too
     target = text.values.clamp(min=0).to(logits.device, non_blocking=True)
@@ -39,8 +42,8 @@ def ctc_loss(branch: CtcBranch, memory: Padded, text: Padded, doubled: bool) -> 
     loss = ctc.ctc_loss(log_probs.transpose(0, 1), target, memory.lengths.tolist(), text.lengths.tolist()).mean()
     if not doubled:
         return BranchLoss(loss, logits, None)
-    divergence = Prediction(_real_rows(logits, memory.lengths)).divergence().sum() / (len(logits) // 2)
-    return BranchLoss(loss, logits, divergence)
+    frames = Prediction(_real_rows(logits, memory.lengths)).divergence_from_fixed_twins()
+    return BranchLoss(loss, logits, CTC_SHARE * frames.sum() / (len(logits) // 2))
 
 
 def attention_loss(branch: DecoderBranch, memory: Padded, text: Padded, doubled: bool) -> BranchLoss:

@@ -84,7 +84,7 @@ class BranchObjective(Objective):
     """ESPnet's loss for ASR, MT and ST: a weighted sum of CTC and attention branches, without the work on padding.
 
     With `consistency`, a training batch passes twice, as one doubled batch. Each branch then adds to the mean of its
-    two losses that weight times the symmetric KL divergence between its two outputs.
+    two losses that weight times its divergence between the two outputs.
     """
 
     model: Any
