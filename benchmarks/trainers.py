@@ -11,7 +11,6 @@ from contextlib import redirect_stderr
 from dataclasses import dataclass
 from multiprocessing import forkserver
 from pathlib import Path
-from typing import TypeVar
 from unittest import mock
 
 import torch
@@ -22,7 +21,6 @@ from espnet_dropdim.support.precision import choose_precision
 from espnet_dropdim.tasks import TASKS
 
 STOCK, OURS = "espnet2", "espnet_dropdim"
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -50,7 +48,7 @@ def give_stock_our_precision() -> None:
     trainer.autocast_args["dtype"] = choose_precision("auto", torch.device("cuda"))
 
 
-def _call_in(environment: Mapping[str, str], work: Callable[[], Result]) -> Result:
+def _call_in[Result](environment: Mapping[str, str], work: Callable[[], Result]) -> Result:
     os.environ.clear()
     os.environ.update(environment)
     multiprocessing.set_start_method("fork", force=True)  # for the loader's workers, as in a command of its own
@@ -58,7 +56,7 @@ def _call_in(environment: Mapping[str, str], work: Callable[[], Result]) -> Resu
         return work()
 
 
-def in_fresh_process(work: Callable[[], Result]) -> Result:
+def in_fresh_process[Result](work: Callable[[], Result]) -> Result:
     """Call `start_server` first."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
         return process.submit(_call_in, dict(os.environ), work).result()

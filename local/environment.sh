@@ -42,9 +42,9 @@ up_to_date() {
     [[ -x .venv/bin/python && -f $stamp && $(<"$stamp") == "$wanted" ]]
 }
 
-# Prints the interpreter's real path if it runs and ESPnet supports it.
+# Prints the interpreter's real path if it runs and is a version that we support.
 probe() {
-    "$@" -c 'import sys, venv; assert (3, 10) <= sys.version_info < (3, 14); print(sys.executable)' 2>/dev/null
+    "$@" -c 'import sys, venv; assert (3, 12) <= sys.version_info < (3, 15); print(sys.executable)' 2>/dev/null
 }
 
 find_python() {
@@ -53,7 +53,7 @@ find_python() {
         return
     fi
     local version
-    for version in 3.12 3.13; do
+    for version in 3.14 3.13 3.12; do
         # pyenv's shim exists for every installed version, but runs only once that version is selected.
         probe "python$version" || probe env "PYENV_VERSION=$version" "python$version" || continue
         return
@@ -75,9 +75,10 @@ if [[ -d .venv && $build != "$kept" && ($build == cu126 || $kept == cu126) ]]; t
     mv .venv .venv.old
     trap 'if [[ $? == 0 ]]; then rm -rf .venv.old; else rm -rf .venv && mv .venv.old .venv; fi' EXIT
 fi
-if ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
+if ! probe .venv/bin/python >/dev/null || ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
     python=$(find_python) || {
-        echo "error: found no Python 3.10 to 3.13; install one, or name it with PYTHON=/path/to/python" >&2
+        echo "error: found no Python 3.12 to 3.14 (ESPnet's torch has no build for 3.15);" \
+            "install one, or name it with PYTHON=/path/to/python" >&2
         exit 1
     }
     echo "Building .venv with $python. The first install takes some minutes and about 7 GB." >&2
@@ -97,6 +98,8 @@ if [[ $build == cu126 ]]; then
     .venv/bin/python -m uv pip install --quiet --torch-backend cu126 --constraint .venv/constraints.txt \
         --editable ".[$extras]" >&2
 else
-    .venv/bin/python -m pip install --quiet --constraint local/constraints.txt --editable ".[$extras]" >&2
+    # ESPnet 202611 declares Python below 3.14, but is pure Python and passes our tests there. uv ignores such a cap.
+    .venv/bin/python -m pip install --quiet --ignore-requires-python --constraint local/constraints.txt \
+        --editable ".[$extras]" >&2
 fi
 echo "$wanted" >"$stamp"

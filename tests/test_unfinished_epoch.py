@@ -97,15 +97,17 @@ def test_the_last_epochs_weights_are_not_made_up_from_a_later_checkpoint(flags, 
         train("mt", words)
 
 
-def test_sigterm_to_two_ranks_and_their_loaders_saves_the_run(flags):
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_sigterm_to_the_ranks_and_their_loaders_saves_the_run(ranks, flags):
     """As Slurm does, it signals every process."""
-    extra = ["--dist_world_size", "2", "--num_workers", "1", "--num_iters_per_epoch", "30", "--log_interval", "1"]
+    extra = ["--dist_world_size", str(ranks), "--num_workers", "1"]
+    extra += ["--num_iters_per_epoch", "30", "--log_interval", "1"]
     command = [sys.executable, "-m", "espnet_dropdim.bin.asr_train", *noisy_flags(flags, "asr", "exp", *extra)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as job:
         next(line for line in job.stderr if "epoch 1/2, batch" in line)
         os.killpg(job.pid, signal.SIGTERM)
         job.stderr.read()
     assert job.returncode == -signal.SIGTERM
-    assert len(weights("exp/checkpoint.pth")["unfinished_epoch"]["ranks"]) == 2
+    assert len(weights("exp/checkpoint.pth")["unfinished_epoch"]["ranks"]) == ranks
     train("asr", noisy_flags(flags, "asr", "exp", *extra[2:]))  # one process takes over
     assert list(history()) == [1, 2]

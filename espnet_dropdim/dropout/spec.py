@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from espnet_dropdim.dropout.attention import AttentionNoise, DropAttention, DropHead
 from espnet_dropdim.dropout.base import Noise
@@ -24,10 +24,8 @@ KINDS: dict[str, type[Noise]] = {
 }
 ATTENTION_KINDS: dict[str, type[AttentionNoise]] = {"dropattention": DropAttention, "drophead": DropHead}
 
-N = TypeVar("N", bound=Noise)
 
-
-def _our_noise(name: str, options: dict[str, Any], kinds: Mapping[str, type[N]]) -> N:
+def _our_noise[N: Noise](name: str, options: dict[str, Any], kinds: Mapping[str, type[N]]) -> N:
     check_names([name], kinds, "type")
     parameters = inspect.signature(kinds[name]).parameters
     check_names(options, [*parameters, "passes"], f"{name} key")
@@ -41,7 +39,7 @@ def _our_noise(name: str, options: dict[str, Any], kinds: Mapping[str, type[N]])
     return kinds[name](**options)
 
 
-def build_noise(spec: Any, kinds: Mapping[str, type[N]], site: str, width: int) -> N | UserNoise | SecondPass:
+def build_noise[N: Noise](spec: Any, kinds: Mapping[str, type[N]], site: str, width: int) -> N | UserNoise | SecondPass:
     """Build one of `kinds`, or a user's own, for vectors of size `width`. `site` is the YAML key, for messages."""
     try:
         if not isinstance(spec, Mapping) or "type" not in spec:

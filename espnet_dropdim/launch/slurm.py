@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import submitit
 
@@ -28,8 +27,6 @@ from espnet_dropdim.support.errors import UserError, exit_on_error
 from espnet_dropdim.support.files import digest, locked
 from espnet_dropdim.support.progress import log, show_progress
 from espnet_dropdim.tasks import StageNumber
-
-Result = TypeVar("Result")
 
 SHORT_JOB_MINUTES = 30
 SECONDS_OF_DISK_LAG = 5  # a shared disk may lag behind the queue
@@ -249,13 +246,13 @@ def launch(jobs: Sequence[Job], cluster: Cluster) -> dict[Job, str]:
 
 
 @exit_on_error()
-def _on_the_node(work: Callable[[], Result]) -> Result:
+def _on_the_node[Result](work: Callable[[], Result]) -> Result:
     show_progress()
     os.environ["OMP_NUM_THREADS"] = os.environ["SLURM_CPUS_PER_TASK"]
     return work()
 
 
-def call_in_a_job(work: Callable[[], Result], cluster: Cluster, gpus: int, folder: Path) -> Result:
+def call_in_a_job[Result](work: Callable[[], Result], cluster: Cluster, gpus: int, folder: Path) -> Result:
     """What `work` returns in one short job with a training's resources. An interrupt cancels the job."""
     check_log_folder(folder)
     parameters = cluster.parameters(True, gpus, 1)

@@ -125,7 +125,8 @@ def digest(value: object) -> str:
 
 @functools.lru_cache(2**16)
 def _content_hash(path: Path, *state: int) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def digest_files(paths: Iterable[Path]) -> str:

@@ -1,12 +1,10 @@
 """Running a function over chunks of work in several processes."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-def parallel_map(function: Callable[..., T], arguments: Iterable[tuple[Any, ...]], jobs: int) -> Iterator[T]:
+def parallel_map[T](function: Callable[..., T], arguments: Iterable[tuple[Any, ...]], jobs: int) -> Iterator[T]:
     """Results in order. Each process keeps to one thread, and may have another working folder."""
     from joblib import Parallel, delayed, parallel_config
     from threadpoolctl import threadpool_limits

@@ -18,6 +18,11 @@ from espnet_dropdim.support.signals import PostponedStop
 SECONDS_TO_SAVE = 60
 
 
+def fork_data_loaders() -> None:
+    """A forked worker starts at once, and outlives Slurm's signals (see `signals.py`). Python 3.14 would not fork."""
+    multiprocessing.set_start_method("fork", force=True)
+
+
 def _exit_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
@@ -28,7 +33,7 @@ def _exit_with_parent() -> None:
 def _main(pipe: Any, work: Callable[[], Any], environment: Mapping[str, str], log_level: int | None) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what an interrupt does
-    multiprocessing.set_start_method("fork", force=True)  # for data loaders, as in any other process
+    fork_data_loaders()
     os.environ.update(environment)
     pid = os.getpid()
     forward = SimpleNamespace(put_nowait=lambda record: os.getpid() == pid and pipe.send(("log", record)))

@@ -27,6 +27,7 @@ from espnet_dropdim.nets.rnn.stream_model import StreamModel
 from espnet_dropdim.support.devices import advice_on_memory
 from espnet_dropdim.support.errors import UserError, check_names
 from espnet_dropdim.support.files import locked
+from espnet_dropdim.support.processes import fork_data_loaders
 from espnet_dropdim.tasks import NOISE_KEYS, can_host
 from espnet_dropdim.training.data import adapt_loader
 from espnet_dropdim.training.initial_weights import check_vocabularies
@@ -175,6 +176,7 @@ def _train_as(task: str, args: argparse.Namespace, place: Place) -> None:
 
 def train(task: str, cmd: Sequence[str] | None = None, config: Mapping[str, Any] | None = None) -> None:
     """Train as `espnet2.bin.<task>_train` would, given its flags `cmd` or the same settings as a mapping."""
+    fork_data_loaders()
     espnet_task = TRAINING_TASKS[task]
     args = parse_args(espnet_task.get_parser(), cmd, config)
     if args.print_config or args.output_dir is None:

@@ -5,7 +5,6 @@ import itertools
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import joblib
 import numpy as np
@@ -20,7 +19,6 @@ from torch.utils.data import DataLoader
 from espnet_dropdim.support.errors import UserError
 from espnet_dropdim.training.ranks import Place
 
-Item = TypeVar("Item")
 Example = tuple[str, dict[str, np.ndarray]]  # an utterance's id and its arrays by name
 
 MAX_CACHE_BYTES = 2**30
@@ -120,7 +118,7 @@ def adapt_loader(factory: AbsIterFactory, args: argparse.Namespace, place: Place
     return factory
 
 
-def without_first_batches(batches: Iterable[Item], count: int) -> Iterator[Item]:
+def without_first_batches[Item](batches: Iterable[Item], count: int) -> Iterator[Item]:
     """Where loading draws random numbers, those batches are loaded and dropped, so that the rest draw the same."""
     is_deterministic = isinstance(batches, DataLoader) and isinstance(batches.collate_fn, NumpyCollateFn)
     if is_deterministic and isinstance(ids := getattr(batches, "batch_sampler", None), list):

@@ -4,7 +4,7 @@ import argparse
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -27,13 +27,6 @@ from espnet_dropdim.training.ranks import current_place, summed
 log = logging.getLogger(__name__)
 
 Batch = tuple[list[str], dict[str, Any]]
-
-
-def _groups(batches: Iterable[Batch], size: int) -> Iterator[list[Batch]]:
-    """The batches of each update. The last group may be short, so none is left out."""
-    iterator = iter(batches)
-    while group := list(itertools.islice(iterator, size)):
-        yield group
 
 
 def _is_filler(batch: Batch) -> bool:
@@ -79,7 +72,7 @@ class Loop:
         ids, values = batch
         return 0 if _is_filler(batch) else self.objective.terms(values | {"utt_id": ids})
 
-    def _shares(self, group: list[Batch]) -> list[Any]:
+    def _shares(self, group: Sequence[Batch]) -> list[Any]:
         """What to multiply each loss by, so that the ranks' mean gradient is the whole batch's."""
         if self.place.world == 1:
             return [1.0] * len(group)
@@ -104,7 +97,7 @@ class Loop:
         optimizer.zero_grad()
         return norm
 
-    def _launch_update(self, group: list[Batch]) -> Readings:
+    def _launch_update(self, group: Sequence[Batch]) -> Readings:
         """One optimiser step, without waiting for the device. `_finish_update` must follow before the next."""
         results = []
         for batch, share in zip(group, self._shares(group), strict=True):
@@ -131,7 +124,7 @@ class Loop:
 
     def _updates(self, batches: Iterable[Batch], tally: Tally) -> Iterator[int]:
         """Gives the number of batches in each update, once it is finished. The next are fetched while a GPU works."""
-        groups = _groups(batches, self.args.accum_grad)
+        groups = itertools.batched(batches, self.args.accum_grad)  # of each update; the last may be short
         group = next(groups, None)
         while group:
             readings, size = self._launch_update(group), len(group)

@@ -38,7 +38,7 @@ def write_config(experiment: Experiment, settings: Config) -> None:
 def note_start(experiment: Experiment, seed: int, inputs: dict[str, str], epoch: int, loop: Loop) -> None:
     """Add to provenance.json, since a run may go on elsewhere or with other versions."""
     start = {
-        "time": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "first_epoch": epoch,
         "command": os.environ.get("ESPNET_DROPDIM_COMMAND") or shlex.join(sys.orig_argv),
         "versions": {"python": platform.python_version()} | {p: importlib.metadata.version(p) for p in PACKAGES},

@@ -48,7 +48,7 @@ def _unzip(archive: Path, folder: Path, bar: tqdm, on_file: OnFile) -> None:
 
 
 def _untar(archive: Path, folder: Path, bar: tqdm, on_file: OnFile) -> None:
-    """Files only, and links to them as hard links. tarfile's own safe filter is missing from Debian 12's Python."""
+    """Files only, and links to them as hard links. tarfile's own safe filter would make symbolic links."""
     links = []
     with archive.open("rb") as file, tarfile.open(fileobj=CallbackIOWrapper(bar.update, file, "read")) as tar:
         for member in tar:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from torch import Tensor, nn
 
@@ -17,8 +16,6 @@ from espnet_dropdim.inference.search.scorers import has_scorer, use_our_layers
 from espnet_dropdim.support.devices import advice_on_memory
 from espnet_dropdim.support.errors import Unsupported, UserError
 from espnet_dropdim.support.progress import progress_bar
-
-Key = TypeVar("Key", bound=Hashable)
 
 BATCHES_SORTED_TOGETHER = 32
 POSITIONS_PER_UTTERANCE = 500  # a batch of longer inputs holds fewer of them, which bounds its memory
@@ -85,7 +82,9 @@ class Searcher:
                     [found[row]] = self._search([encoded[row]], shorter)
         return found
 
-    def _batches(self, keys: Sequence[Key], load: Callable[[Key], Tensor]) -> Iterator[dict[Key, Tensor]]:
+    def _batches[Key: Hashable](
+        self, keys: Sequence[Key], load: Callable[[Key], Tensor]
+    ) -> Iterator[dict[Key, Tensor]]:
         """Batches of inputs of similar length."""
         budget = self.batch_size * POSITIONS_PER_UTTERANCE * self.model.hop_length
         window = self.batch_size * BATCHES_SORTED_TOGETHER
@@ -98,7 +97,9 @@ class Searcher:
                 yield {key: inputs[key] for key in waiting[:count]}
                 waiting = waiting[count:]
 
-    def search_by_penalty(self, keys: Sequence[Key], load: Callable[[Key], Tensor]) -> dict[Key, list[NBest]]:
+    def search_by_penalty[Key: Hashable](
+        self, keys: Sequence[Key], load: Callable[[Key], Tensor]
+    ) -> dict[Key, list[NBest]]:
         """For each key, the n best hypotheses under each length bonus. `load` gives features, samples or token ids."""
         found: dict[Key, list[NBest]] = {key: [] for key in keys}
         advice = f"lower --batch_size (now {self.batch_size})"
@@ -109,6 +110,6 @@ class Searcher:
                 bar.update(len(batch))
         return found
 
-    def search_all(self, keys: Sequence[Key], load: Callable[[Key], Tensor]) -> dict[Key, NBest]:
+    def search_all[Key: Hashable](self, keys: Sequence[Key], load: Callable[[Key], Tensor]) -> dict[Key, NBest]:
         """The same under the options' one length bonus."""
         return {key: nbest for key, [nbest] in self.search_by_penalty(keys, load).items()}

@@ -44,8 +44,12 @@ class Curves(Analysis):
                     axes.set(title=heading(*names), xlabel="epoch", ylabel=label)
                     axes.locator_params("x", nbins=5, integer=True)
                 train, valid = (_by_epoch(result, phase, "loss") for phase in ("train", "valid"))
-                figures = [[row[-1] for row in train], [row[-1] for row in valid], [np.nanmin(row) for row in valid]]
-                figures.append([np.nanargmin(row) + 1 for row in valid])
+                figures: list[list[float]] = [
+                    [row[-1] for row in train],
+                    [row[-1] for row in valid],
+                    [float(np.nanmin(row)) for row in valid],
+                    [int(np.nanargmin(row)) + 1 for row in valid],
+                ]
                 rows.append([*place_of(result), *(result.shown(column) for column in figures)])
         shared_legend(figure)
         header = ["recipe", "condition", "method", "last training loss", "last validation loss", "best", "at epoch"]
