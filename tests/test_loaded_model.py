@@ -2,6 +2,9 @@
 
 import copy
 import itertools
+import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -136,3 +139,19 @@ def test_an_int8_feed_forward_block_is_close_also_for_a_row_that_excites_one_uni
     x = torch.cat([torch.randn(6, 256), first.weight[:2] / 0.06]) * size
     x[:, 0] = outlier * size
     assert (int8_errors(block, x) <= 0.08 * (block(x) - second.bias).norm(dim=1)).all()
+
+
+def test_an_lstm_runs_in_bfloat16_on_a_processor_with_only_avx2():
+    script = """
+import torch
+from espnet_dropdim.support.precision import autocast
+
+torch.manual_seed(0)
+lstm, x = torch.nn.LSTM(16, 16, 2), torch.randn(3, 2, 16)
+with autocast(torch.device("cpu"), torch.bfloat16):
+    output = lstm(x)[0]
+output.sum().backward()
+torch.testing.assert_close(output.float(), lstm(x)[0], atol=0.01, rtol=0)
+assert torch.backends.mkldnn.enabled
+"""
+    subprocess.run([sys.executable, "-c", script], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}, check=True)

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -98,7 +99,7 @@ class Model:
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
 
-    def computing(self) -> torch.autocast:
+    def computing(self) -> AbstractContextManager[None]:
         """The context in which the network runs at the precision that it was loaded for."""
         return autocast(self.device, self.compute_dtype)
 

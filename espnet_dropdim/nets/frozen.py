@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from espnet_dropdim.nets.linear import USE_ONEDNN, JoinedLinear, Linear
+from espnet_dropdim.support.precision import onednn_has_bfloat16
 
 Product = Callable[[Tensor], Tensor]
 Prepare = Callable[[Tensor, Tensor | None], Product]  # from a weight and a bias
@@ -34,7 +35,7 @@ def _onednn_is_faster(weight: Tensor) -> bool:
     if not weight.is_cpu:
         return False
     if weight.dtype == torch.bfloat16:
-        return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        return onednn_has_bfloat16()
     return weight.dtype == torch.float32 and USE_ONEDNN
 
 

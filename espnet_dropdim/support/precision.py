@@ -1,5 +1,8 @@
 """The number format that a device computes in."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
 import torch
 
 from espnet_dropdim.support.errors import UserError
@@ -26,5 +29,15 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
     return torch.float16 if device.type == "cuda" else torch.float32
 
 
-def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+def onednn_has_bfloat16() -> bool:
+    """In hardware or emulated, which needs AVX-512."""
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+@contextmanager
+def autocast(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+    with torch.autocast(device.type, dtype, enabled=dtype != torch.float32), ExitStack() as stack:
+        if device.type == "cpu" and dtype == torch.bfloat16 and not onednn_has_bfloat16():
+            # torch would still hand an LSTM to oneDNN, which then fails.
+            stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
+        yield
