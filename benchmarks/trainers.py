@@ -18,6 +18,7 @@ import yaml
 
 from espnet_dropdim.support.config import Config
 from espnet_dropdim.support.precision import choose_precision
+from espnet_dropdim.support.processes import fork_data_loaders
 from espnet_dropdim.tasks import TASKS
 
 STOCK, OURS = "espnet2", "espnet_dropdim"
@@ -51,7 +52,7 @@ def give_stock_our_precision() -> None:
 def _call_in[Result](environment: Mapping[str, str], work: Callable[[], Result]) -> Result:
     os.environ.clear()
     os.environ.update(environment)
-    multiprocessing.set_start_method("fork", force=True)  # for the loader's workers, as in a command of its own
+    fork_data_loaders()  # for stock ESPnet too, so that both sides load alike
     with redirect_stderr(io.StringIO()):  # an error comes back as an exception
         return work()
 
