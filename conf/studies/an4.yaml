@@ -1,14 +1,13 @@
 extends: an4_tuning
 scored_on: test
-title: Does DropDim help on AN4?
-description: Every row has label smoothing and the baseline's tuned dropout. The paper's span is scaled to the model's width.
+title: Do DropDim and consistency training help on AN4?
+description: Every row has label smoothing, and the settings that the validation set chose for it.
 methods:
-  - {method: ls+ordinary_dropout=0.3, label: tuned baseline}
-  - {method: ls+ordinary_dropout=0.3+dropdim_random, label: random 0.01}
-  - {method: ls+ordinary_dropout=0.3+dropdim_span=2, label: span 2}
-  - method: ls+ordinary_dropout=0.3
-    label: input 0.1
-    encoder_conf.block_input: {type: dropdim_random, rate: 0.1}
-    decoder_conf.block_input: {type: dropdim_random, rate: 0.1}
-options: {asr_args: --max_epoch 60}
+  - {label: tuned baseline, method: ls+ordinary_dropout=0.2}
+  - {label: DropDim, method: ls+ordinary_dropout=0.2+dropdim_random=0.01}
+  - {label: R-Drop, method: ls+ordinary_dropout=0.15+rdrop=1.5}
+  - label: R-Drop and DropDim
+    method: ls+ordinary_dropout=0.15+rdrop=1.5+dropdim_random=0.01
+    after_residual.passes: second
 seeds: 3
+analysis: [curves]

@@ -1,16 +1,19 @@
 title: Choosing the settings on AN4
-description: One seed. Every row has label smoothing, and ordinary dropout at 0.1 unless it says otherwise.
+description: >-
+  One seed. Each of the comparison's four rows gets about the same compute: two settings without a consistency weight,
+  or one with it. Every row has label smoothing.
 recipes: [an4/asr1]
 scored_on: validation
-options: {speed_perturb_factors: 1.0, asr_config: conf/train/reduced_speech.yaml}
+options: {speed_perturb_factors: 1.0, asr_config: conf/train/reduced_speech.yaml, asr_args: --max_epoch 60}
 methods:
-  - {method: ls, label: baseline}
-  - {method: ls+ordinary_dropout=0.2, label: dropout 0.2}
-  - {method: ls, label: twice the batch, batch_bins: 4000}
-  - {method: ls, label: "twice the batch, 30 subwords", batch_bins: 4000, nbpe: 30}
-  - {method: ls, label: "twice the batch, CTC weight 0.3", batch_bins: 4000, inference_args: --ctc_weight 0.3}
-  - {method: ls, label: "twice the batch, CTC weight 0.9", batch_bins: 4000, inference_args: --ctc_weight 0.9}
-  - {method: ls, label: "baseline, 60 epochs", max_epoch: 60}
-  - {method: ls+ordinary_dropout=0.2, label: "dropout 0.2, 60 epochs", max_epoch: 60, baseline: "baseline, 60 epochs"}
-  - {method: ls+ordinary_dropout=0.3, label: "dropout 0.3, 60 epochs", max_epoch: 60, baseline: "baseline, 60 epochs"}
-analysis: [curves]
+  - {label: dropout 0.2, method: ls+ordinary_dropout=0.2}
+  - {label: dropout 0.3, method: ls+ordinary_dropout=0.3}
+
+  - {label: "dropout 0.2, DropDim 0.01", method: ls+ordinary_dropout=0.2+dropdim_random=0.01}
+  - {label: "dropout 0.3, DropDim 0.005", method: ls+ordinary_dropout=0.3+dropdim_random=0.005}
+
+  - {label: "dropout 0.15, weight 1.5", method: ls+ordinary_dropout=0.15+rdrop=1.5}
+
+  - label: dropout 0.15, weight 1.5, DropDim 0.01 in one pass
+    method: ls+ordinary_dropout=0.15+rdrop=1.5+dropdim_random=0.01
+    after_residual.passes: second
