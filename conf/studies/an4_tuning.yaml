@@ -17,3 +17,7 @@ methods:
   - label: dropout 0.15, weight 1.5, DropDim 0.01 in one pass
     method: ls+ordinary_dropout=0.15+rdrop=1.5+dropdim_random=0.01
     after_residual.passes: second
+
+  # The baseline, for as long as a run with a consistency weight takes.
+  - {label: "dropout 0.2, 120 epochs", method: ls+ordinary_dropout=0.2, asr_args: --max_epoch 120}
+  - {label: "dropout 0.3, 120 epochs", method: ls+ordinary_dropout=0.3, asr_args: --max_epoch 120}
