@@ -243,3 +243,16 @@ def test_from_inside_an_allocation_at_a_site_with_typed_gpus_and_memory_by_the_c
     assert "cancelled before it began" in error and "the data of" not in error
     environment = (tmp_path / "env").read_text()
     assert "SLURM_CONF=" in environment and "SLURM_CPU_BIND" not in environment
+
+
+@real
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM], ids=lambda ending: ending.name)
+def test_an_estimate_that_is_stopped_cancels_its_job(ending, tmp_path):
+    settings = write(tmp_path / "slurm.yaml", ["memory: none", "sbatch: {hold: true}"])
+    command = [sys.executable, "-m", "espnet_dropdim", "study", "table1", "--estimate", "--workdir", tmp_path / "work"]
+    command += ["--launcher", "slurm", "--slurm_config", settings, "--ngpu", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as study:
+        assert any("waiting for Slurm job" in line for line in study.stdout)
+        assert slurm("squeue", "-h", "-n", "estimate")
+        study.send_signal(ending)
+    assert study.returncode and not slurm("squeue", "-h", "-n", "estimate")

@@ -26,6 +26,7 @@ from espnet_dropdim.launch.sbatch import (
 from espnet_dropdim.support.errors import UserError, exit_on_error
 from espnet_dropdim.support.files import digest, locked
 from espnet_dropdim.support.progress import log, show_progress
+from espnet_dropdim.support.signals import PostponedStop
 from espnet_dropdim.tasks import StageNumber
 
 SHORT_JOB_MINUTES = 30
@@ -252,8 +253,26 @@ def _on_the_node[Result](work: Callable[[], Result]) -> Result:
     return work()
 
 
+def _wait_or_cancel(job_id: str) -> None:
+    """Wait until the job has left the queue. Ctrl-C or SIGTERM cancels it, since no one would read its result."""
+
+    def interrupt() -> None:
+        raise KeyboardInterrupt
+
+    pause = 1.0
+    with PostponedStop(interrupt):
+        try:
+            log.info("waiting for Slurm job %s", job_id)
+            while any(entry.number == job_id for entry in read_queue()):
+                time.sleep(pause)
+                pause = min(1.05 * pause, 30)
+        except KeyboardInterrupt:
+            call("scancel", job_id)
+            raise
+
+
 def call_in_a_job[Result](work: Callable[[], Result], cluster: Cluster, gpus: int, folder: Path) -> Result:
-    """What `work` returns in one short job with a training's resources. An interrupt cancels the job."""
+    """What `work` returns in one short job with a training's resources."""
     check_log_folder(folder)
     parameters = cluster.parameters(True, gpus, 1)
     parameters |= {"time": min(parameters["time"], SHORT_JOB_MINUTES), "job_name": folder.name}
@@ -261,15 +280,7 @@ def call_in_a_job[Result](work: Callable[[], Result], cluster: Cluster, gpus: in
         job = sbatch(partial(_on_the_node, work), folder, parameters)
     except Refused as error:
         raise Refused(f"Slurm refused the job; check {cluster.path} and --ngpu: {error}") from None
-    log.info("waiting for Slurm job %s", job.job_id)
-    pause = 1.0
-    try:
-        while any(entry.number == job.job_id for entry in read_queue()):
-            time.sleep(pause)
-            pause = min(1.05 * pause, 30)
-    except KeyboardInterrupt:
-        call("scancel", job.job_id)
-        raise
+    _wait_or_cancel(job.job_id)
     if not job.paths.result_pickle.exists():
         time.sleep(SECONDS_OF_DISK_LAG)
     if job.paths.result_pickle.exists():
