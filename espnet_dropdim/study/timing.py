@@ -131,7 +131,8 @@ class _Trial:
         wanted = self.settings["accum_grad"] * (UPDATES_ON_A_GPU if self.gpus else UPDATES_ON_A_CPU)
         train_sample, train_scale = self._sample(self.workload.train, wanted)
         valid_sample, valid_scale = self._sample(self.workload.valid, wanted // 2)
-        if batches := self.settings["num_iters_per_epoch"]:
+        batches = self.settings["num_iters_per_epoch"]
+        if batches and not self.task.streams:  # an epoch of streams is always the whole text
             train_scale = batches / wanted
         train(self.task.name, [], self._training_config({"train": train_sample, "valid": valid_sample}))
 
