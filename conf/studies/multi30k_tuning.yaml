@@ -27,3 +27,7 @@ methods:
   - label: dropout 0.1, weight 1.5, DropDim 0.1 on inputs
     method: ls+ordinary_dropout=0.1+rdrop=1.5
     block_input: {type: dropdim_random, rate: 0.1}
+
+  # The baseline, for as long as a run with a consistency weight takes.
+  - {label: "dropout 0.2, 120 epochs", method: ls+ordinary_dropout=0.2, mt_args: --max_epoch 120}
+  - {label: "dropout 0.3, 120 epochs", method: ls+ordinary_dropout=0.3, mt_args: --max_epoch 120}
