@@ -107,6 +107,14 @@ def _succeeded(job: Job) -> bool:
     return job.is_done()
 
 
+def _pauses() -> Iterator[float]:
+    """The seconds to wait before each look at the queue. They grow, so that a long wait spares the controller."""
+    pause = 1.0
+    while True:
+        yield pause
+        pause = min(1.05 * pause, 30)
+
+
 class _Launch:
     """Each job goes from `held` to `submitted`, and from there to `done` or `failures`."""
 
@@ -116,7 +124,7 @@ class _Launch:
         self.submitted: dict[Job, str] = {}  # with its number in Slurm
         self.done: set[Job] = set()
         self.failures: dict[Job, str] = {}
-        self.pause, self.summarised = 1.0, time.monotonic()
+        self.pauses, self.summarised = _pauses(), time.monotonic()
         self.full_at, self.refused = 0, 0.0  # the length of the queue when it was last full, and the time
 
     @contextmanager
@@ -206,8 +214,7 @@ class _Launch:
 
     def watch(self) -> None:
         """Look at the queue once more, a little later."""
-        time.sleep(self.pause)
-        self.pause = min(1.05 * self.pause, 30)
+        time.sleep(next(self.pauses))
         try:
             queue = read_queue()
             queued = _among(list(self.submitted), queue)
@@ -259,13 +266,12 @@ def _wait_or_cancel(job_id: str) -> None:
     def interrupt() -> None:
         raise KeyboardInterrupt
 
-    pause = 1.0
+    pauses = _pauses()
     with PostponedStop(interrupt):
         try:
             log.info("waiting for Slurm job %s", job_id)
             while any(entry.number == job_id for entry in read_queue()):
-                time.sleep(pause)
-                pause = min(1.05 * pause, 30)
+                time.sleep(next(pauses))
         except KeyboardInterrupt:
             call("scancel", job_id)
             raise
